@@ -1,0 +1,53 @@
+"""Time tdlearn and its peers side by side, and print the ratios: run.py [ROW]..."""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tomllib
+
+import peers
+from scaling import MEASUREMENTS
+
+WORKLOADS = tomllib.loads((peers.HERE / "workloads.toml").read_text())
+
+
+def measure(command, *arguments):
+    """The number that a timer prints last."""
+    result = subprocess.run([*command, *arguments], capture_output=True, text=True)
+    if result.returncode != 0:
+        sys.exit(f"{command[1]} failed:\n{result.stderr}")
+    return float(result.stdout.split()[-1])
+
+
+def compare(work, rounds):
+    commands = {library: peers.command(library) for library in ["tdlearn", *work["peers"]]}
+    # Libraries take turns, so that a noisy spell on the machine falls on all of them.
+    turns = [
+        {name: measure(command, json.dumps(work), str(seed)) for name, command in commands.items()}
+        for seed in range(rounds)
+    ]
+    rates = {name: statistics.median(turn[name] for turn in turns) for name in commands}
+    ratio = rates["tdlearn"] / max(rates[peer] for peer in work["peers"])
+    listed = ", ".join(f"{name} {rate:,.0f}" for name, rate in rates.items())
+    return f"{ratio:.1f}x (target {work['target']}x); steps/s: {listed}"
+
+
+def main():
+    rows = [*WORKLOADS, *MEASUREMENTS]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(rows)}; all by default")
+    parser.add_argument("--rounds", type=int, default=3, help="take the median of this many")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.rows) - set(rows):
+        parser.error(f"there is no row {unknown.pop()}")
+    for row in arguments.rows or rows:
+        result = (
+            compare(WORKLOADS[row], arguments.rounds) if row in WORKLOADS else MEASUREMENTS[row]()
+        )
+        print(f"{row:20}{result}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

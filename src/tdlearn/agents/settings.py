@@ -1,0 +1,72 @@
+"""Frozen, checked keyword settings: the half of an agent that users see."""
+
+import copy
+import dataclasses
+from typing import Any, Self, TypeAlias, dataclass_transform
+
+import numpy as np
+
+from tdlearn import checks
+from tdlearn.arrays import Array
+from tdlearn.errors import SettingError
+from tdlearn.schedules import Linear
+
+Real: TypeAlias = Any
+"""Given as a float or a schedule. While an agent acts and learns, it is the current value."""
+
+
+def setting(default: Any, check: checks.Check, meaning: str, *, shapes: bool = False) -> Any:
+    """Declare a setting. `shapes` marks a float that decides array shapes, so must be compiled in."""
+    metadata = {"check": check, "meaning": meaning, "shapes": shapes}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class Settings:
+    """Makes each subclass a frozen dataclass that takes keywords and checks them."""
+
+    __dataclass_fields__: Any
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+
+    def __new__(cls, *positional: Any, **settings: Any) -> Self:
+        if positional:
+            raise SettingError(
+                f"{cls.__name__} takes only keyword settings. The environment goes to td.train: "
+                f'td.train(td.{cls.__name__}(), "CartPole-v1").'
+            )
+        checks.known_names(cls.__name__, settings, [f.name for f in dataclasses.fields(cls)])
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            if check := field.metadata.get("check"):
+                object.__setattr__(self, field.name, check(field.name, getattr(self, field.name)))
+
+    def settings(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def resolved(self, steps: int) -> Self:
+        """These settings with every schedule fixed in absolute steps, for a run of `steps`."""
+        schedules = {k: v for k, v in self.settings().items() if isinstance(v, Linear)}
+        return self.with_values({name: line.fixed(steps) for name, line in schedules.items()})
+
+    def reals_at(self, steps: np.ndarray) -> dict[str, Array]:
+        """The value of each real-valued setting after each number of `steps`."""
+        values = {
+            field.name: getattr(self, field.name)
+            for field in dataclasses.fields(self)
+            if not field.metadata.get("shapes")
+        }
+        return {
+            name: value(steps) if isinstance(value, Linear) else value
+            for name, value in values.items()
+            if isinstance(value, float | Linear)
+        }
+
+    def with_values(self, values: dict[str, Any]) -> Self:
+        """A copy with some settings replaced and not checked, so that they may be traced."""
+        changed = copy.copy(self)
+        vars(changed).update(values)
+        return changed

@@ -1,0 +1,1 @@
+"""Every form of environment that users bring, behind two interfaces: `Pool` and `JaxEnv`."""

@@ -1,0 +1,155 @@
+"""Environments that are stepped together from Python, and the plainest kind: a list of copies."""
+
+import abc
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+
+from tdlearn import checks
+from tdlearn.errors import EnvError
+from tdlearn.spaces import nesting
+from tdlearn.spaces.actions import MASK_KEY
+
+
+class Seen(NamedTuple):
+    """A batch of raw observations and their masks."""
+
+    observations: Any
+    masks: Sequence[Any] | None
+    """None if no environment gave one. Otherwise an entry is None where one did not."""
+
+    def rows(self, space: gym.Space[Any], which: Sequence[int]) -> "Seen":
+        def pick(leaf: nesting.Leaf) -> Any:
+            values = leaf.of(self.observations)
+            return [values[i] for i in which] if isinstance(values, list) else values[list(which)]
+
+        masks = None if self.masks is None else [self.masks[i] for i in which]
+        return Seen(nesting.build(space, pick), masks)
+
+
+class Step(NamedTuple):
+    """What came of one action in each environment."""
+
+    reached: Seen
+    """Where each step really led."""
+    rewards: Sequence[float]
+    terminated: Sequence[bool]
+    truncated: Sequence[bool]
+    current: Seen
+    """What to act on next. It differs from `reached` where an episode has been restarted."""
+    infos: Sequence[dict[str, Any]]
+    """Filled in at least where an episode ended, when playing single episodes."""
+    valid: Sequence[bool] | None = None
+    """False where the call only reset an environment. None means all true."""
+
+
+class Pool(abc.ABC):
+    """`size` environments."""
+
+    size: int
+
+    @abc.abstractmethod
+    def reset(self, seeds: Sequence[int]) -> Seen:
+        """Start an episode in each of the first `len(seeds)` environments."""
+
+    @abc.abstractmethod
+    def step(self, actions: Sequence[Any], playing: Sequence[int] | None = None) -> Step:
+        """Step every environment, and restart episodes that end.
+
+        To play single episodes, list in `playing` those that are still going. `actions` and the
+        result then cover only these.
+        """
+
+    def close(self) -> None:  # noqa: B027
+        """Close the environments that the pool made."""
+
+
+class Copy:
+    """One Gymnasium environment, with its masks and its time limit."""
+
+    def __init__(self, env: gym.Env[Any, Any], limit: int | None) -> None:
+        self.env, self._limit, self._age = env, limit, 0
+        has_masks = env.has_wrapper_attr("action_masks")
+        self._action_masks = env.get_wrapper_attr("action_masks") if has_masks else None
+
+    def reset(self, seed: int | None = None) -> tuple[Any, Any]:
+        """(observation, mask)."""
+        result = self.env.reset(seed=seed)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise EnvError(f"reset() must return (observation, info), but it returned {result!r}.")
+        self._age = 0
+        return result[0], self._mask(result[1])
+
+    def step(self, action: Any, restart: bool = True) -> tuple[Any, ...]:
+        """(observation, mask, reward, terminated, truncated, info, start of the next episode)."""
+        result = self.env.step(action)
+        try:
+            observation, reward, terminated, truncated, info = result
+            reward = reward if type(reward) is float else checks.scalar("reward", reward)
+            mask = info.get(MASK_KEY)
+        except (AttributeError, TypeError, ValueError) as error:
+            raise EnvError(
+                "step() must return (observation, reward, terminated, truncated, info), with one "
+                f"number for the reward and a dict for info, but it returned {result!r}."
+            ) from error
+        if mask is None and self._action_masks and not terminated:
+            mask = self._action_masks()
+        self._age += 1
+        truncated = truncated or self._age == self._limit
+        if restart and (terminated or truncated):
+            # The reset may overwrite the environment's arrays in place.
+            observation, mask = copy.deepcopy((observation, mask))
+            return observation, mask, reward, bool(terminated), bool(truncated), info, self.reset()
+        return observation, mask, reward, bool(terminated), bool(truncated), info, None
+
+    def _mask(self, info: dict[str, Any]) -> Any:
+        mask = info.get(MASK_KEY)
+        return self._action_masks() if mask is None and self._action_masks else mask
+
+
+class Copies(Pool):
+    """Separate Gymnasium environments, stepped in turn. Each is made when it is first reset."""
+
+    def __init__(
+        self,
+        make: Callable[[], gym.Env[Any, Any]],
+        size: int,
+        observation_space: gym.Space[Any],
+        limit: int | None,
+    ) -> None:
+        self.size = size
+        self._make, self._limit = make, limit
+        self._stack = nesting.stacker(observation_space)
+        self._copies: list[Copy] = []
+
+    def reset(self, seeds: Sequence[int]) -> Seen:
+        return self._seen(*zip(*self.reset_each(seeds), strict=True))
+
+    def step(self, actions: Sequence[Any], playing: Sequence[int] | None = None) -> Step:
+        results = self.step_each(actions, playing)
+        observations, masks, rewards, terminated, truncated, infos, starts = zip(*results)  # noqa: B905
+        current = reached = self._seen(observations, masks)
+        if any(starts):
+            pairs = [result[-1] or result[:2] for result in results]
+            current = self._seen(*zip(*pairs, strict=True))
+        return Step(reached, rewards, terminated, truncated, current, infos)
+
+    def reset_each(self, seeds: Sequence[int]) -> list[tuple[Any, Any]]:
+        while len(self._copies) < len(seeds):
+            self._copies.append(Copy(self._make(), self._limit))
+        return [one.reset(seed) for one, seed in zip(self._copies, seeds, strict=False)]
+
+    def step_each(
+        self, actions: Sequence[Any], playing: Sequence[int] | None
+    ) -> list[tuple[Any, ...]]:
+        if playing is None:
+            return list(map(Copy.step, self._copies, actions))
+        return [self._copies[i].step(a, False) for i, a in zip(playing, actions, strict=True)]
+
+    def _seen(self, observations: Sequence[Any], masks: Sequence[Any]) -> Seen:
+        for mask in masks:
+            if mask is not None:
+                return Seen(self._stack(observations), masks)
+        return Seen(self._stack(observations), None)

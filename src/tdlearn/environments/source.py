@@ -1,0 +1,164 @@
+"""Whatever the user passed as `env`, understood."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any, Self
+
+import gymnasium as gym
+from gymnasium.vector import VectorEnv
+
+from tdlearn.environments import naming
+from tdlearn.environments.jax_env import JaxEnv
+from tdlearn.environments.naming import NamedEnv
+from tdlearn.environments.pool import Copies, Pool
+from tdlearn.environments.vector import Vector
+from tdlearn.errors import EnvError, SettingError
+
+_ENV_TYPES = (gym.Env, VectorEnv, JaxEnv)
+
+
+class Source:
+    """Gives out pools of an environment, and on leaving closes the environments that it made."""
+
+    def __init__(self, env: Any, max_episode_steps: int | None = None) -> None:
+        self._given = env
+        self._own_limit = max_episode_steps
+        self._cleanup = contextlib.ExitStack()
+        self._made: list[Any] = []
+        self._make = _maker(env, max_episode_steps)
+        first = env if self._make is None else self._another()
+        _check_kind(first)
+        self.first = first
+        self._spare = [first]
+
+        prefix = "single_" if isinstance(first, VectorEnv) else ""
+        self.observation_space: gym.Space[Any] = _space(first, f"{prefix}observation_space")
+        self.action_space: gym.Space[Any] = _space(first, f"{prefix}action_space")
+        declared = first if isinstance(first, JaxEnv) else first.spec
+        self.limit: int | None = max_episode_steps or getattr(declared, "max_episode_steps", None)
+        """The time limit, where it is known."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    @property
+    def label(self) -> str:
+        name = self._given.name if isinstance(self._given, NamedEnv) else self._given
+        return name if isinstance(name, str) else type(self.first).__name__
+
+    @property
+    def copyable(self) -> bool:
+        """Whether there can be more than the one environment."""
+        return self._make is not None or isinstance(self.first, JaxEnv)
+
+    @property
+    def fits_workers(self) -> bool:
+        return self._make is not None and not isinstance(self.first, VectorEnv)
+
+    def shares_object_with(self, other: "Source") -> bool:
+        stateful = not isinstance(self.first, JaxEnv) and not isinstance(other.first, JaxEnv)
+        return stateful and self.first.unwrapped is other.first.unwrapped
+
+    def jax_env(self) -> JaxEnv | None:
+        """The environment itself if it is written in JAX, or else its twin if it has one."""
+        if isinstance(self.first, JaxEnv):
+            return self.first
+        stock = type(self.first.unwrapped).__module__.startswith("gymnasium.envs.classic_control")
+        if stock and isinstance(self._given, str) and not gym.spec(self.first.spec.id).kwargs:
+            from tdlearn.environments.twins import TWINS
+
+            return TWINS.get(self._given)
+        return None
+
+    def size(self, wanted: int | None, default: int) -> int:
+        """How many environments to step together, given the user's `num_envs`."""
+        if isinstance(self.first, VectorEnv):
+            fixed = self.first.num_envs
+        elif not self.copyable:
+            fixed = 1
+        else:
+            return wanted or default
+        if wanted not in (None, fixed):
+            raise SettingError(
+                f"num_envs is {wanted}, but {self.label} is an object that holds {fixed}. Leave "
+                "num_envs out, or pass a class or function that makes a single environment."
+            )
+        return fixed
+
+    def pool(self, size: int, workers: int = 1) -> Pool:
+        """`size` environments that no earlier pool has."""
+        pool: Pool
+        if isinstance(self.first, JaxEnv):
+            from tdlearn.environments.jax_batch import JaxPool
+
+            return JaxPool(self.first, size)
+        if workers > 1:
+            if self._make is None or not self.fits_workers:
+                raise SettingError(
+                    f"workers={workers} needs to make its own copies of {self.label}. Pass an id, "
+                    "or a class or function that makes a single environment."
+                )
+            from tdlearn.environments.workers import Workers
+
+            pool = Workers(self._make, size, self.observation_space, self._own_limit, workers)
+        elif isinstance(self.first, VectorEnv):
+            pool = Vector(self._take(), self._own_limit)
+        else:
+            pool = Copies(self._take, size, self.observation_space, self._own_limit)
+        self._cleanup.callback(pool.close)
+        return pool
+
+    def _take(self) -> Any:
+        return self._spare.pop() if self._spare else self._another()
+
+    def _another(self) -> Any:
+        assert self._make is not None
+        env = self._make()
+        if isinstance(env, gym.Env | VectorEnv):
+            if any(env.unwrapped is earlier.unwrapped for earlier in self._made):
+                raise EnvError(
+                    "The function that makes the environment returned the same object twice. "
+                    "Build a new one in each call, or pass the object itself."
+                )
+            self._made.append(env)
+            self._cleanup.callback(env.close)
+        return env
+
+
+def _maker(env: Any, limit: int | None) -> Callable[[], Any] | None:
+    """A function that makes the environment, or None if `env` is a lone object."""
+    if isinstance(env, str):
+        env = naming.env(env)
+    if isinstance(env, NamedEnv):
+        return functools.partial(env.make, limit)
+    if isinstance(env, _ENV_TYPES) or not callable(env):
+        return None
+    naming.check_arguments(getattr(env, "__name__", repr(env)), env, {})
+    return env
+
+
+def _check_kind(env: Any) -> None:
+    if isinstance(env, _ENV_TYPES):
+        return
+    if hasattr(env, "step_async"):
+        raise EnvError(
+            f"{type(env).__name__} looks like a Stable-Baselines3 VecEnv. Pass the id or the "
+            "function that makes one environment, with num_envs, or a Gymnasium vector environment."
+        )
+    raise EnvError(
+        f"{env!r} is not an environment. Pass a Gymnasium id, a td.env(...), a gymnasium.Env, a "
+        "Gymnasium vector environment, a td.JaxEnv, or a class or function that makes one."
+    )
+
+
+def _space(env: Any, name: str) -> gym.Space[Any]:
+    space = getattr(env, name, None)
+    if not isinstance(space, gym.Space):
+        raise EnvError(
+            f"{type(env).__name__}.{name} must be a Gymnasium space, but it is {space!r}."
+        )
+    return space

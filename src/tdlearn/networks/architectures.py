@@ -1,0 +1,85 @@
+"""A user's Equinox module as a `Network`, and first weights for any network."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+from tdlearn.arrays import Array
+from tdlearn.errors import SettingError
+from tdlearn.policies.functions import Network, Weights
+
+
+@dataclass(frozen=True)
+class UserNetwork:
+    """The module that `make(input_shape, outputs, key)` builds, with its arrays held outside it."""
+
+    make: Callable[[tuple[int, ...], int, Array], Any]
+    input_shape: tuple[int, ...]
+    outputs: int
+
+    @jax.jit(static_argnums=0)
+    def __call__(self, weights: Weights, features: Array) -> Array:
+        module = jax.tree.map_with_path(
+            lambda path, leaf: weights.get(_name(path), leaf), self._skeleton
+        )
+        outputs = jax.vmap(module)(features.reshape(-1, *self.input_shape))
+        return outputs.reshape(*features.shape[:-1], self.outputs)
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        leaves = jax.tree.leaves_with_path(self._skeleton)
+        return {
+            _name(p): leaf.shape for p, leaf in leaves if isinstance(leaf, jax.ShapeDtypeStruct)
+        }
+
+    def describe(self) -> dict[str, Any]:
+        return {"type": "user"}
+
+    def weights(self, key: Array) -> Weights:
+        leaves = jax.tree.leaves_with_path(self.make(self.input_shape, self.outputs, key))
+        return {_name(path): jnp.asarray(leaf) for path, leaf in leaves if eqx.is_array(leaf)}
+
+    @cached_property
+    def _skeleton(self) -> Any:
+        key, example = jax.random.key(0), jax.ShapeDtypeStruct(self.input_shape, jnp.float32)
+        wanted = (
+            f"network({self.input_shape}, {self.outputs}, key) must make an Equinox module that "
+            f"maps one input of shape {self.input_shape} to {self.outputs} numbers"
+        )
+        try:
+            module = eqx.filter_eval_shape(self.make, self.input_shape, self.outputs, key)
+            shape = eqx.filter_eval_shape(lambda module, x: module(x), module, example).shape
+        except Exception as error:
+            raise SettingError(f"{wanted}, but it raised {error!r}.") from error
+        if shape != (self.outputs,):
+            raise SettingError(f"{wanted}, but its output has shape {shape}.")
+        return module
+
+
+def first_weights(network: Network, key: Array) -> Weights:
+    """Built-in networks start uniform with variance 1/inputs, and with a head near zero."""
+    if isinstance(network, UserNetwork):
+        return network.weights(key)
+    shapes = network.shapes()
+    # One draw for all layers: each call to the generator adds to the time to compile.
+    noise = jax.random.uniform(key, (sum(map(math.prod, shapes.values())),), jnp.float32, -1, 1)
+    weights = {}
+    for name, shape in shapes.items():
+        part, noise = jnp.split(noise, [math.prod(shape)])
+        if name.endswith("bias"):
+            bound = 0.0
+        elif name.startswith("head"):
+            bound = 0.1 * math.sqrt(3 / shape[-1])
+        else:
+            bound = math.sqrt(3 / shape[0])
+        weights[name] = bound * part.reshape(shape)
+    return weights
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")

@@ -1,0 +1,38 @@
+"""Running statistics, which free an agent from the units of observations and rewards."""
+
+from typing import NamedTuple, Self
+
+import jax.numpy as jnp
+
+from tdlearn.arrays import Array
+from tdlearn.spaces.observations import Scaling
+
+
+class Moments(NamedTuple):
+    """The mean and variance of each column of all the rows seen so far."""
+
+    rows: Array
+    mean: Array
+    variance: Array
+
+    @classmethod
+    def empty(cls, columns: int) -> Self:
+        zeros = jnp.zeros(columns, jnp.float32)
+        return cls(jnp.zeros((), jnp.float32), zeros, zeros)
+
+    def including(self, values: Array, counted: Array) -> "Moments":
+        """Merge in the rows of `values` where `counted` is true (Chan et al., 1979)."""
+        # Offsets from a value already seen are exactly 0 in a constant column, however large.
+        origin = jnp.where(self.rows > 0, self.mean, values[0])
+        offsets = jnp.where(counted[:, None], values - origin, 0)
+        rows = self.rows + counted.sum(dtype=jnp.float32)
+        shift = offsets.sum(axis=0) / rows
+        squares = (self.rows * self.variance + (offsets**2).sum(axis=0)) / rows
+        return Moments(rows, origin + shift, jnp.maximum(squares - shift**2, 0))
+
+    def scaling(self) -> Scaling:
+        """To mean 0 and variance 1. A column that has never varied is ignored."""
+        return Scaling(self.mean, jnp.where(self.variance > 0, self.variance**-0.5, 0))
+
+    def root_mean_square(self) -> Array:
+        return jnp.sqrt(self.mean**2 + self.variance)

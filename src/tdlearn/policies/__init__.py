@@ -1,0 +1,1 @@
+"""Trained policies and their files. Nothing here imports JAX."""

@@ -1,0 +1,68 @@
+"""What training asks of a runner."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from tdlearn.policies.base import Policy
+
+
+class Stretch(NamedTuple):
+    """What happened in some consecutive blocks. Each array has an entry for each block."""
+
+    steps: np.ndarray
+    """Environment steps so far, at the block's end."""
+    episodes: np.ndarray
+    """How many episodes ended in the block. `returns` and `lengths` are sums over them."""
+    returns: np.ndarray
+    lengths: np.ndarray
+    metrics: dict[str, np.ndarray]
+    """The number of "updates", and means over them."""
+
+
+class Runner(Protocol):
+    name: str
+    block_steps: int
+    """The most steps that a block takes."""
+
+    @property
+    def steps(self) -> int: ...
+
+    @property
+    def state_bytes(self) -> int: ...
+
+    @property
+    def policy(self) -> Policy:
+        """A snapshot that later learning leaves alone. After a fault, the last sound one."""
+
+    def advance(self, blocks: int) -> Stretch: ...
+
+
+class EpisodeCounter:
+    """Finds the raw returns and lengths of episodes, in rewards that arrive a stretch at a time."""
+
+    def __init__(self, num_envs: int) -> None:
+        self._unfinished = np.zeros((2, num_envs))
+
+    def count(
+        self, rewards: np.ndarray, ended: np.ndarray, valid: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Per-block episodes, returns and lengths, from arrays of (block, time, environment)."""
+        blocks, length, num_envs = rewards.shape
+        times = blocks * length
+        # With one spare step that ends every episode, environments can be laid end to end.
+        amounts = np.zeros((2, num_envs, times + 1))
+        amounts[0, :, :times] = (rewards * valid).reshape(times, num_envs).T
+        amounts[1, :, :times] = valid.reshape(times, num_envs).T
+        amounts[:, :, 0] += self._unfinished
+        ends = np.ones((num_envs, times + 1), bool)
+        ends[:, :times] = ended.reshape(times, num_envs).T
+
+        last_steps = np.flatnonzero(ends)
+        totals = np.add.reduceat(amounts.reshape(2, -1), np.r_[0, last_steps[:-1] + 1], axis=1)
+        time = last_steps % (times + 1)
+        finished = time < times
+        self._unfinished = totals[:, ~finished]
+        block = time[finished] // length
+        returns, lengths = (np.bincount(block, total[finished], blocks) for total in totals)
+        return np.bincount(block, minlength=blocks), returns, lengths

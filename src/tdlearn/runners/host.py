@@ -1,0 +1,75 @@
+"""The host runner: a Python loop between a pool of environments and a `Learner`."""
+
+import numpy as np
+
+from tdlearn.agents.base import Agent
+from tdlearn.environments.pool import Pool
+from tdlearn.policies.base import Policy
+from tdlearn.runners.base import EpisodeCounter, Stretch
+from tdlearn.runners.learner import Learner
+from tdlearn.seeds import Stream, reset_seeds
+from tdlearn.spaces.task import Task
+
+
+class HostRunner:
+    """Runs an agent on environments that are stepped in Python."""
+
+    name = "host"
+
+    def __init__(self, agent: Agent, task: Task, pool: Pool, steps: int, seed: int) -> None:
+        self._pool = pool
+        self._current = pool.reset(reset_seeds(seed, Stream.ENVIRONMENT, pool.size))
+        self._learner = Learner(
+            agent,
+            task.observations.space,
+            task.actions.space,
+            steps=steps,
+            seed=seed,
+            num_envs=pool.size,
+            masked=self._current.masks is not None,
+        )
+        self._episodes = EpisodeCounter(pool.size)
+        self._block_length = agent.block_length(pool.size)
+        self.block_steps = self._block_length * pool.size
+
+    @property
+    def steps(self) -> int:
+        return self._learner.steps
+
+    @property
+    def state_bytes(self) -> int:
+        return self._learner.state_bytes
+
+    @property
+    def policy(self) -> Policy:
+        return self._learner.policy
+
+    def advance(self, blocks: int) -> Stretch:
+        learner, rows, steps, metrics = self._learner, [], [], []
+        for _ in range(blocks):
+            self._run_block()
+            block = learner.block
+            rows.append((block.reward.copy(), block.ended.copy(), block.valid.copy()))
+            steps.append(learner.steps)
+            metrics.append(learner.metrics)
+        episodes = self._episodes.count(*map(np.stack, zip(*rows, strict=True)))
+        columns = {name: np.array([row[name] for row in metrics]) for name in learner.metrics}
+        return Stretch(np.array(steps), *episodes, columns)
+
+    def _run_block(self) -> None:
+        learner, pool, current = self._learner, self._pool, self._current
+        for _ in range(self._block_length):
+            actions = learner.act_batch(current.observations, current.masks).tolist()
+            step = pool.step(actions)
+            learner.observe_batch(
+                current.observations,
+                actions,
+                step.rewards,
+                step.reached.observations,
+                terminated=step.terminated,
+                truncated=step.truncated,
+                next_masks=step.reached.masks,
+                valid=step.valid,
+            )
+            current = step.current
+        self._current = current

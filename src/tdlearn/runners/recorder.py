@@ -1,0 +1,135 @@
+"""Fills a block on the host, one step at a time, refusing what cannot be learned from."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tdlearn.arrays import Array
+from tdlearn.errors import SpaceError
+from tdlearn.runners import faults
+from tdlearn.spaces.observations import Observation
+from tdlearn.spaces.task import Block, Task
+
+_LARGEST_REWARD = float(np.finfo(np.float32).max)
+
+
+class Recorder:
+    """Collects transitions for `block`. A refused one leaves no trace."""
+
+    def __init__(self, task: Task, block: Block) -> None:
+        self.block = block
+        self.time = 0
+        """The row of the block that the next transition goes in."""
+        self._taken = 0
+        self._task, self._observations = task, task.observations
+        self._all_valid = [True] * task.num_envs
+        self._rows: list[tuple[Any, ...]] = []
+        self._reached: tuple[Any, Observation] | None = None
+
+    def begin(self, observations: Any, masks: Any) -> tuple[Observation, Array | None]:
+        """Record what the next action answers, and return it as the agent takes it."""
+        # Usually this is where the last step led, which has been read already.
+        reached, self._reached = self._reached, None
+        known = reached is not None and reached[0] is observations
+        self._observation = reached[1] if reached and known else self._read(observations, 0)
+        if self.block.mask is None:
+            if masks is not None:
+                self._refuse_late_masks()
+            return self._observation, None
+        mask = self.block.mask[self.time] = self._read_masks(observations, masks, None)
+        if not (can_act := mask.any(axis=1)).all():
+            raise faults.error(int(can_act.argmin()), self._taken, faults.NO_ACTION)
+        return self._observation, mask
+
+    def begin_without_acting(self, observations: Any, keep_mask: bool) -> None:
+        """Record an observation for which the action was chosen elsewhere."""
+        self._observation = self._read(observations, 0)
+        if self.block.mask is not None and not keep_mask:
+            own = self._task.masks(observations)
+            self.block.mask[self.time] = True if own is None else own
+
+    def finish(
+        self,
+        actions: Array,
+        rewards: Sequence[float],
+        next_observations: Any,
+        terminated: Sequence[bool],
+        truncated: Sequence[bool],
+        next_masks: Any,
+        valid: Sequence[bool] | None,
+    ) -> bool:
+        """Record the rest of the transition. Returns whether any episode ended."""
+        after = self._read(next_observations, 1)
+        if not math.hypot(*rewards) <= _LARGEST_REWARD:
+            env = int(np.argmax(np.abs(rewards)))
+            raise faults.error(env, self._taken + 1, faults.bad_reward(rewards[env]))
+        if self.block.next_mask is not None:
+            masks = self._read_masks(next_observations, next_masks, terminated)
+            self.block.next_mask[self.time] = masks
+        elif next_masks is not None:
+            self._refuse_late_masks()
+        # Lists, as writing each step into arrays costs more than converting them once.
+        flags = (*terminated, *truncated, *(self._all_valid if valid is None else valid))
+        self._rows.append((self._observation, actions, tuple(rewards), after, flags))
+        self.time, self._taken = self.time + 1, self._taken + 1
+        ended = any(terminated) or any(truncated)
+        self._reached = None if ended else (next_observations, after)
+        return ended
+
+    def seal(self) -> None:
+        """Write the collected transitions into `block`, and start on the next."""
+        block = self.block
+        observations, actions, rewards, next_observations, flags = zip(*self._rows, strict=True)
+        _write(block.observation, observations)
+        _write(block.next_observation, next_observations)
+        block.action[:], block.reward[:] = actions, rewards
+        terminated, truncated, valid = (
+            np.array(flags, bool).reshape(self.time, 3, -1).swapaxes(0, 1)
+        )
+        block.terminated[:], block.ended[:], block.valid[:] = (
+            terminated,
+            terminated | truncated,
+            valid,
+        )
+        self._rows, self.time = [], 0
+
+    def _read(self, observations: Any, steps_ahead: int) -> Observation:
+        observation = self._observations.pack(observations)
+        if len(observation.vector) != self._task.num_envs:
+            raise SpaceError(
+                f"Got {len(observation.vector)} observations, but num_envs is {self._task.num_envs}."
+            )
+        if fault := self._observations.fault(observation):
+            raise faults.error(fault[0], self._taken + steps_ahead, fault[1])
+        return observation
+
+    def _read_masks(
+        self, observations: Any, masks: Any, terminated: Sequence[bool] | None
+    ) -> np.ndarray:
+        """After a termination no action follows, so that mask may be missing."""
+        task = self._task
+        if masks is None and not task.mask_in_observation:
+            masks = [None] * task.num_envs
+        if isinstance(masks, list | tuple) and any(mask is None for mask in masks):
+            for env, mask in enumerate(masks):
+                if mask is None and (terminated is None or not terminated[env]):
+                    step = self._taken + (terminated is not None)
+                    raise faults.error(
+                        env, step, "there is no action mask, though there was before"
+                    )
+            masks = [np.ones(task.actions.count, bool) if mask is None else mask for mask in masks]
+        return task.masks(observations, masks)
+
+    def _refuse_late_masks(self) -> None:
+        raise SpaceError(
+            f"An action mask first appeared after {self._taken:,} steps. Give one with every "
+            "observation, the first from reset() included."
+        )
+
+
+def _write(into: Observation, steps: Sequence[Observation]) -> None:
+    into.vector[:] = [step.vector for step in steps]
+    for part, images in enumerate(into.images):
+        np.stack([step.images[part] for step in steps], out=images)

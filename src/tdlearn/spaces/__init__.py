@@ -1,0 +1,1 @@
+"""Gymnasium spaces, and how their values become the arrays that agents use."""

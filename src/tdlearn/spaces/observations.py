@@ -1,0 +1,201 @@
+"""From raw observations to a compact stored form, and from that to a network's input."""
+
+import json
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from tdlearn.arrays import Array, namespace
+from tdlearn.errors import SpaceError
+from tdlearn.spaces import nesting
+from tdlearn.spaces.description import describe
+from tdlearn.spaces.nesting import Leaf
+
+MAX_INPUTS = 2**24  # Also the largest index that float32 holds exactly.
+_CLIP = np.array(10.0, np.float32)  # Standard deviations.
+_MINUS_CLIP = np.array(-_CLIP)
+
+
+class Observation(NamedTuple):
+    """A batch of observations as agents get and store them."""
+
+    vector: Array
+    """float32: every number in the observation, then the index of each discrete part."""
+    images: tuple[Array, ...]
+    """uint8 pictures, channels first."""
+
+
+class Scaling(NamedTuple):
+    """Brings raw numbers to a network's scale: `(number - mean) * gain`."""
+
+    mean: Array
+    gain: Array
+    """Like `mean`, a row with an entry for each number."""
+
+
+class Observations:
+    """Encodes the observations of one space. The encoding follows the space, never the value."""
+
+    def __init__(self, space: Space[Any], channels: str | None = None) -> None:
+        self.space, self.channels = space, channels
+        self._identity = json.dumps([describe(space), channels])
+        self.stack = nesting.stacker(space)
+
+        parts = nesting.leaves(space)
+        labels = [leaf for leaf in parts if _is_discrete(leaf.space)]
+        self._images = [leaf for leaf in parts if _is_image(leaf.space)]
+        numbers = [
+            leaf for leaf in parts if not _is_discrete(leaf.space) and not _is_image(leaf.space)
+        ]
+        self._vector = [(leaf, None) for leaf in numbers]
+        self._vector += [(leaf, leaf.space.start) for leaf in labels]
+        self._counts = np.array([n for leaf in labels for n in _counts(leaf.space)], np.int64)
+        self.number_count = sum(math.prod(leaf.space.shape) for leaf in numbers)
+        self.vector_size = self.number_count + len(self._counts)
+        self.image_shapes = [self._image_shape(leaf.space.shape) for leaf in self._images]
+
+        inputs = self.number_count + sum(self._counts.tolist())
+        inputs += sum(map(math.prod, self.image_shapes))
+        if not 0 < inputs <= MAX_INPUTS:
+            raise SpaceError(
+                f"The observation space {space} makes {inputs:,} network inputs, but there must be "
+                f"from 1 to {MAX_INPUTS:,}. Each discrete value takes one; use a Box for amounts."
+            )
+        lone_box = self.image_shapes[0] if self._images else space.shape
+        self.input_shape: tuple[int, ...] = (
+            lone_box if isinstance(space, spaces.Box) and lone_box else (inputs,)
+        )
+        self._is_plain_vector = isinstance(space, spaces.Box) and len(space.shape) == 1
+        # One-hot input i is "column _hot_column[i] of the vector holds _hot_index[i]".
+        self._hot_column = np.repeat(np.arange(self.number_count, self.vector_size), self._counts)
+        self._hot_index = np.concatenate([[], *map(np.arange, self._counts)]).astype(np.float32)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Observations) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def pack(self, batch: Any, xp: Any = np) -> Observation:
+        """The stored form of a batch of raw observations."""
+        if (
+            self._is_plain_vector
+            and type(batch) is np.ndarray
+            and batch.shape[1:] == self.input_shape
+            and batch.dtype.kind == "f"
+        ):
+            return Observation(batch.astype(np.float32), ())
+        try:
+            columns = []
+            for leaf, start in self._vector:
+                values = _values(leaf, batch, xp)
+                if start is not None:
+                    values = values - start
+                columns.append(values.astype(np.float32).reshape(len(values), -1))
+            images = tuple([self._pack_image(leaf, batch, xp) for leaf in self._images])
+            if len(columns) == 1:
+                return Observation(columns[0], images)
+            if not columns:
+                return Observation(xp.zeros((len(images[0]), 0), np.float32), images)
+            return Observation(xp.concatenate(columns, axis=1), images)
+        except (LookupError, TypeError, ValueError) as error:
+            raise nesting.misfit(self.space, error) from error
+
+    def usable(self, vector: Array) -> Array:
+        """For each entry of a vector: is it finite and, if it is an index, within its space?"""
+        xp = namespace(vector)
+        numbers, index = vector[..., : self.number_count], vector[..., self.number_count :]
+        inside = (index >= 0) & (index < self._counts.astype(np.float32)) & (index % 1 == 0)
+        return xp.concatenate([xp.isfinite(numbers), inside], axis=-1)
+
+    def fault(self, observation: Observation) -> tuple[int, str] | None:
+        """The first row of a NumPy batch that cannot be used, and what is wrong with it."""
+        vector = observation.vector
+        if self.vector_size == self.number_count and math.isfinite(np.vdot(vector, vector)):
+            return None
+        with np.errstate(invalid="ignore"):
+            usable = self.usable(vector)
+        if usable.all():
+            return None
+        row, column = np.argwhere(~usable)[0]
+        return int(row), self.explain(int(column), float(vector[row, column]))
+
+    def explain(self, column: int, value: float) -> str:
+        """What is wrong when `value` stands in `column` of the vector."""
+        for leaf, start in self._vector:
+            size = math.prod(leaf.space.shape)
+            if column < size:
+                name = leaf.name + (f"[{column}]" if leaf.space.shape else "")
+                if start is None:
+                    return f"{name} is {value}, but it must be a finite float32"
+                return f"{name} is {value + np.ravel(start)[column]:.10g}, outside {leaf.space}"
+            column -= size
+        raise IndexError(column)
+
+    def features(self, observation: Observation, scaling: Scaling | None) -> Array:
+        """A flat network input: scaled numbers, one-hot indices, and pixels from 0 to 1."""
+        vector, images = observation
+        xp = namespace(vector)
+        only_numbers = self.vector_size == self.number_count
+        numbers = vector if only_numbers else vector[..., : self.number_count]
+        if scaling is not None:
+            numbers = (numbers - scaling.mean) * scaling.gain
+            numbers = xp.minimum(xp.maximum(numbers, _MINUS_CLIP), _CLIP)
+        if only_numbers and not images:
+            return numbers
+        one_hot = (vector[..., self._hot_column] == self._hot_index).astype(np.float32)
+        pixels = [image.reshape(*vector.shape[:-1], -1) / np.float32(255) for image in images]
+        return xp.concatenate([numbers, one_hot, *pixels], axis=-1)
+
+    def blank(self, *batch: int) -> Observation:
+        """Zeros in the stored form, with leading axes `batch`."""
+        images = tuple(np.zeros((*batch, *shape), np.uint8) for shape in self.image_shapes)
+        return Observation(np.zeros((*batch, self.vector_size), np.float32), images)
+
+    def _channels_last(self, shape: tuple[int, ...]) -> bool:
+        guess = "first" if shape[0] < shape[-1] else "last"
+        return len(shape) == 3 and (self.channels or guess) == "last"
+
+    def _image_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        if len(shape) == 2:
+            return (1, *shape)
+        return (shape[2], *shape[:2]) if self._channels_last(shape) else shape
+
+    def _pack_image(self, leaf: Leaf, batch: Any, xp: Any) -> Array:
+        pixels = _values(leaf, batch, xp)
+        if pixels.dtype.kind == "f":
+            raise TypeError(f"{leaf.name} has dtype {pixels.dtype}, not uint8")
+        pixels = pixels.astype(np.uint8)
+        if pixels.ndim == 3:
+            return pixels[:, None]
+        return xp.moveaxis(pixels, 3, 1) if self._channels_last(leaf.space.shape) else pixels
+
+
+def _values(leaf: Leaf, batch: Any, xp: Any) -> Array:
+    values, wanted = xp.asarray(leaf.of(batch) if leaf.path else batch), leaf.space.shape
+    if values.shape[1:] != wanted:
+        # A bare number and a list of one are the same observation.
+        if values.size != len(values) or math.prod(wanted) != 1:
+            raise ValueError(f"{leaf.name} has shape {values.shape[1:]}, not {wanted}")
+        return values.reshape(-1, *wanted)
+    return values
+
+
+def _is_discrete(space: Space[Any]) -> bool:
+    return isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+
+
+def _counts(space: Any) -> list[int]:
+    return np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+
+
+def _is_image(space: Space[Any]) -> bool:
+    # A uint8 board with a few kinds of cell is numbers: dividing it by 255 would flatten it.
+    return (
+        isinstance(space, spaces.Box)
+        and space.dtype == np.uint8
+        and 2 <= len(space.shape) <= 3
+        and bool((space.high == 255).all())
+    )

@@ -1,0 +1,70 @@
+"""What an agent is told about a problem, and what it is given to learn from."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tdlearn.arrays import Array
+from tdlearn.spaces.actions import MASK_KEY, Actions, holds_mask
+from tdlearn.spaces.observations import Observation, Observations
+
+
+class Block(NamedTuple):
+    """Consecutive transitions. Every array starts with the axes (time, environment)."""
+
+    observation: Observation
+    mask: Array | None
+    action: Array
+    reward: Array
+    next_observation: Observation
+    """What the step really led to, never the first observation of the next episode."""
+    next_mask: Array | None
+    terminated: Array
+    """Removes the bootstrap."""
+    ended: Array
+    """Terminated or truncated. Cuts windows and traces."""
+    valid: Array
+    """False for the filler step that some vector environments take to reset."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """The shape of a problem."""
+
+    observations: Observations
+    actions: Actions
+    masked: bool = False
+    num_envs: int = 1
+
+    @cached_property
+    def mask_in_observation(self) -> bool:
+        return holds_mask(self.observations.space)
+
+    def masks(self, observations: Any, given: Any = None, xp: Any = np) -> Array | None:
+        """The allowed actions for a raw batch: those that pass every mask there is."""
+        masks = None if given is None else self.actions.read_masks(given, xp)
+        if not self.mask_in_observation:
+            return masks
+        own = self.actions.read_masks(observations[MASK_KEY], xp)
+        return own if masks is None else own & masks
+
+    def blank_block(self, length: int) -> Block:
+        """An empty NumPy block of `length` steps for each environment."""
+        batch = (length, self.num_envs)
+
+        def mask() -> np.ndarray | None:
+            return np.ones((*batch, self.actions.count), bool) if self.masked else None
+
+        return Block(
+            observation=self.observations.blank(*batch),
+            mask=mask(),
+            action=self.actions.blank(*batch),
+            reward=np.zeros(batch, np.float32),
+            next_observation=self.observations.blank(*batch),
+            next_mask=mask(),
+            terminated=np.zeros(batch, bool),
+            ended=np.zeros(batch, bool),
+            valid=np.ones(batch, bool),
+        )

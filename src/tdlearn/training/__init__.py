@@ -1,0 +1,1 @@
+"""Training and evaluation: all that is written once, above the runners."""

@@ -1,0 +1,100 @@
+"""config.toml: all that is needed to run the same training again."""
+
+import inspect
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from tdlearn import checks
+from tdlearn.agents import agent_class, agent_name
+from tdlearn.agents.base import Agent
+from tdlearn.environments import naming
+from tdlearn.errors import FileError, SettingError
+from tdlearn.training import spelling
+from tdlearn.training.options import OPTION_NAMES, Options
+
+FORMAT_VERSION = 1
+_TABLES = ("settings", "env_settings", "eval_env_settings")
+_KEYS = ("format_version", "agent", "env", "eval_env", "out", *OPTION_NAMES, *_TABLES)
+
+
+def to_toml(agent: Agent, env: Any, eval_env: Any, options: Options) -> str:
+    def spelled(values: dict[str, Any]) -> dict[str, Any]:
+        return {name: spelling.setting_to_toml(value) for name, value in values.items()}
+
+    config = {"format_version": FORMAT_VERSION, "agent": agent_name(agent) or _code(type(agent))}
+    config |= _env_entries("env", env)
+    if eval_env is not None:
+        config |= _env_entries("eval_env", eval_env)
+    config |= spelled(options.as_dict())
+    return tomli_w.dumps(config | {"settings": spelled(agent.settings())}, indent=2)
+
+
+def read(path: Path) -> dict[str, Any]:
+    """A config as TOML data, with the paths of its Python files taken from where it lies."""
+    try:
+        config = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise FileError(f"Cannot read the config {path}: {error.strerror}.") from error
+    except ValueError as error:
+        raise FileError(f"{path} is not valid TOML in UTF-8: {error}.") from error
+    if checks.whole(1)("format_version", config.get("format_version", 1)) > FORMAT_VERSION:
+        raise FileError(f"{path} was written by a newer tdlearn. Upgrade tdlearn to run it.")
+    try:
+        checks.known_names(str(path), config, _KEYS)
+    except SettingError as error:
+        raise SettingError(f"{error} The agent's own go under [settings].") from None
+    for table in _TABLES:
+        if not isinstance(config.get(table, {}), dict):
+            checks.refuse(table, config[table], f"a table, headed [{table}]")
+    for key in ("agent", "env", "eval_env"):
+        if isinstance(config.get(key), str) and naming.is_file_reference(config[key]):
+            config[key] = str(path.parent / config[key])
+    return config
+
+
+def train_arguments(config: dict[str, Any]) -> dict[str, Any]:
+    """The keywords for `td.train` that TOML data stands for."""
+    for key in ("agent", "env"):
+        if key not in config:
+            raise SettingError(
+                f"No {key} was given. Run `tdlearn train dqn CartPole-v1`, or name both in a config."
+            )
+
+    def values(table: dict[str, Any]) -> dict[str, Any]:
+        return {name: spelling.setting_from_toml(name, value) for name, value in table.items()}
+
+    arguments = values({name: config[name] for name in (*OPTION_NAMES, "out") if name in config})
+    arguments["agent"] = find_agent(config["agent"])(**values(config.get("settings", {})))
+    return arguments | {key: find_env(config, key) for key in ("env", "eval_env") if key in config}
+
+
+def find_agent(name: Any) -> Any:
+    name = str(spelling.from_toml("agent", name))
+    return naming.find_in_file(name) if naming.is_file_reference(name) else agent_class(name)
+
+
+def find_env(config: dict[str, Any], key: str) -> Any:
+    name, table = spelling.from_toml(key, config[key]), config.get(f"{key}_settings")
+    if table is None:
+        return name
+    return naming.env(name, **{k: spelling.from_toml(k, value) for k, value in table.items()})
+
+
+def _env_entries(key: str, env: Any) -> dict[str, Any]:
+    if isinstance(env, naming.NamedEnv):
+        return {key: env.name, f"{key}_settings": spelling.to_toml(env.arguments)}
+    return {key: naming.env(env).name if isinstance(env, str) else _code(env)}
+
+
+def _code(thing: Any) -> Any:
+    """`file.py:name` for a class or function that can be found again, or else only its name."""
+    module = inspect.getmodule(thing)
+    name, file = getattr(thing, "__qualname__", ""), getattr(module, "__file__", None)
+    # Loading the main script would run all of it again, and a package's file cannot run alone.
+    alone = module and module.__name__ != "__main__" and not module.__package__
+    if alone and file and file.endswith(".py") and getattr(module, name, None) is thing:
+        return f"{Path(file).resolve()}:{name}"
+    return spelling.to_toml(thing)

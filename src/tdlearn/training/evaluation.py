@@ -1,0 +1,143 @@
+"""Playing whole episodes to score a policy."""
+
+import copy
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium import Space
+
+from tdlearn import checks
+from tdlearn.environments.jax_env import JaxEnv
+from tdlearn.environments.pool import Seen
+from tdlearn.environments.source import Source
+from tdlearn.errors import EnvError, SettingError, SpaceError
+from tdlearn.policies.base import Policy
+from tdlearn.seeds import Stream, entropy, reset_seeds
+from tdlearn.spaces import nesting
+from tdlearn.spaces.actions import MASK_KEY, holds_mask
+from tdlearn.spaces.description import layout
+from tdlearn.training.scores import Evaluation
+
+Chooser: TypeAlias = Callable[[Seen, int], Sequence[Any]]
+"""Gives the actions for a batch of that many observations."""
+
+DEFAULT_CAP = 50_000  # Above a year of quarter-hours, and a whole Atari game.
+_COPIES, _JAX_COPIES = 8, 128
+
+
+def evaluate(
+    policy: Policy | Callable[..., Any],
+    env: Any,
+    *,
+    episodes: int = 100,
+    seed: int = 0,
+    sample: bool = False,
+    max_episode_steps: int | None = None,
+    workers: int = 1,
+    **unknown: Any,
+) -> Evaluation:
+    """Score a policy, or a plain function of the observation (and `mask`, if it takes one).
+
+    Episode i has the same seed for every policy. An id always means Gymnasium's own environment.
+    Episodes that no time limit ends are cut short after `max_episode_steps`, or else 50,000.
+    """
+    checks.known_keywords(evaluate, unknown)
+    episodes, seed = checks.whole(1)("episodes", episodes), checks.whole(0)("seed", seed)
+    cap = checks.optional(checks.whole(1))("max_episode_steps", max_episode_steps)
+    workers, sample = checks.whole(1)("workers", workers), checks.flag("sample", sample)
+    rng = np.random.default_rng(entropy(seed, Stream.AGENT)) if sample else None
+    with Source(env, cap) as source:
+        if isinstance(policy, Policy):
+            check_fit(policy.observation_space, policy.action_space, source)
+            choose = policy_chooser(policy, rng)
+        else:
+            choose = _function_chooser(policy, source.observation_space, sample)
+        arena = Arena(source, workers, cap or (None if source.limit else DEFAULT_CAP))
+        return arena.play(choose, reset_seeds(seed, Stream.EVALUATION, episodes))
+
+
+class Arena:
+    """Plays one whole episode for each seed, several at a time."""
+
+    def __init__(self, source: Source, workers: int, cap: int | None) -> None:
+        copies = _JAX_COPIES if isinstance(source.first, JaxEnv) else max(_COPIES, workers)
+        self._pool = source.pool(source.size(None, copies), workers)
+        self._space, self._cap = source.observation_space, cap
+        self._longest = cap or source.limit
+
+    def play(self, choose: Chooser, seeds: Sequence[int]) -> Evaluation:
+        size = self._pool.size
+        waves = [seeds[start : start + size] for start in range(0, len(seeds), size)]
+        return Evaluation.joined([self._play_together(choose, wave) for wave in waves])
+
+    def _play_together(self, choose: Chooser, seeds: Sequence[int]) -> Evaluation:
+        count = len(seeds)
+        returns, lengths, cut = [0.0] * count, np.zeros(count, np.int64), np.zeros(count, bool)
+        infos: list[dict[str, Any]] = [{}] * count
+        playing, seen, time = list(range(count)), self._pool.reset(seeds), 0
+        while playing:
+            step = self._pool.step(choose(seen, len(playing)), playing)
+            time += 1
+            going = []
+            for row, episode in enumerate(playing):
+                returns[episode] += float(step.rewards[row])
+                if not math.isfinite(returns[episode]):
+                    raise EnvError(
+                        f"In the evaluation episode with seed {seeds[episode]}, the reward at step "
+                        f"{time:,} is {step.rewards[row]}, but it must be finite."
+                    )
+                if step.terminated[row] or step.truncated[row] or time == self._longest:
+                    lengths[episode], infos[episode] = time, copy.copy(step.infos[row])
+                    cut[episode] = time == self._cap and not step.terminated[row]
+                else:
+                    going.append(row)
+            seen = (
+                step.reached
+                if len(going) == len(playing)
+                else step.reached.rows(self._space, going)
+            )
+            playing = [playing[row] for row in going]
+        return Evaluation(np.array(returns), lengths, infos, cut, np.array(seeds))
+
+
+def policy_chooser(policy: Policy, rng: np.random.Generator | None = None) -> Chooser:
+    return lambda seen, _: policy.act_batch(seen.observations, seen.masks, rng).tolist()
+
+
+def check_fit(observation_space: Space[Any], action_space: Space[Any], source: Source) -> None:
+    for what, ours, theirs in (
+        ("observation", observation_space, source.observation_space),
+        ("action", action_space, source.action_space),
+    ):
+        if layout(ours) != layout(theirs):
+            raise SpaceError(
+                f"The policy's {what} space is {ours}, but {source.label} has {theirs}. "
+                "Use an environment like the one that the policy is trained on."
+            )
+
+
+def _function_chooser(function: Any, space: Space[Any], sample: bool) -> Chooser:
+    if not callable(function):
+        raise SettingError(
+            f"{function!r} is not a policy. Pass run.policy, td.load(path) or a function of the "
+            "observation."
+        )
+    if sample:
+        raise SettingError("sample=True needs a tdlearn policy. A function does its own sampling.")
+    try:
+        parameter = inspect.signature(function).parameters.get("mask")
+    except ValueError:
+        parameter = None
+
+    def act(seen: Seen, row: int) -> Any:
+        observation = nesting.row(space, seen.observations, row)
+        if parameter is None:
+            return function(observation)
+        own = observation[MASK_KEY] if holds_mask(space) else None
+        mask = own if seen.masks is None else seen.masks[row]
+        return function(observation, mask=None if mask is None else np.array(mask, bool))
+
+    return lambda seen, count: [act(seen, row) for row in range(count)]

@@ -1,0 +1,113 @@
+"""The course of a run, as a table whose size does not grow with the run."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+
+from tdlearn.runners.base import Stretch
+
+_LEAST_ROWS = 200
+
+
+class History(Mapping[str, np.ndarray]):
+    """Named columns, with a row for each report. NaN stands where a row has nothing to say.
+
+    `step`, `seconds`, `updates` and `episodes` are totals so far. `episode_return`,
+    `episode_length` and the agent's metrics are means since the row before. `evaluation` is the
+    policy's score, and each scheduled setting has a column with its value.
+    """
+
+    def __init__(self, columns: dict[str, np.ndarray]) -> None:
+        self._columns = columns
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self._columns:
+            raise KeyError(f"{name!r} is not one of the columns {', '.join(self._columns)}")
+        return self._columns[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(self._columns)
+
+    def __repr__(self) -> str:
+        return f"History({len(self['step'])} rows of {', '.join(self)})"
+
+
+class Ledger:
+    """Adds blocks up into rows. A block belongs to the row in which it starts, so the rows are
+    the same however the run is cut into stretches.
+    """
+
+    def __init__(
+        self, steps: int, evaluations: int, schedules: Mapping[str, Callable[..., np.ndarray]]
+    ) -> None:
+        turns = max(1, min(evaluations, steps))
+        self._rows_a_turn = -(-_LEAST_ROWS // turns)
+        self._planned, self._rows, self._schedules = steps, turns * self._rows_a_turn, schedules
+        self._sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(self._rows))
+        self._seconds, self._scores = np.zeros(self._rows), np.full(self._rows, np.nan)
+        self._metrics: list[str] = []
+        self._steps = self._row = 0
+        self._clock = 0.0
+
+    def next_report(self, steps: int) -> int:
+        """The step count at which the row that holds `steps` is complete."""
+        return self._next_mark(steps, self._rows)
+
+    def next_evaluation(self, steps: int) -> int:
+        return self._next_mark(steps, self._rows // self._rows_a_turn)
+
+    def add(self, stretch: Stretch, seconds: float) -> None:
+        before = np.concatenate([[self._steps], stretch.steps[:-1]])
+        rows = np.minimum(before * self._rows // self._planned, self._rows - 1)
+        updates = stretch.metrics["updates"]
+        self._metrics = [name for name in stretch.metrics if name != "updates"]
+        amounts = {
+            "steps": stretch.steps - before,
+            "updates": updates,
+            "episodes": stretch.episodes,
+            "returns": stretch.returns,
+            "lengths": stretch.lengths,
+        }
+        for name in self._metrics:
+            amounts[f"sum of {name}"] = np.where(updates, stretch.metrics[name], 0.0) * updates
+        for name, values in amounts.items():
+            np.add.at(self._sums[name], rows, values.astype(np.float64))
+        times = np.linspace(self._clock, seconds, len(rows) + 1)[1:]
+        np.maximum.at(self._seconds, rows, times)
+        self._steps, self._row, self._clock = int(stretch.steps[-1]), rows[-1], seconds
+
+    def add_score(self, score: float) -> None:
+        self._scores[self._row] = score
+
+    def history(self, finished: bool = True) -> History:
+        """The rows so far. Until the run has `finished`, an incomplete last row is left out."""
+        sums, used = self._sums, self._sums["steps"] > 0
+        if not finished:
+            used[self._steps * self._rows // self._planned :] = False
+
+        def total(name: str) -> np.ndarray:
+            return sums[name].cumsum().astype(np.int64)
+
+        def mean(name: str, count: str) -> np.ndarray:
+            return sums[name] / np.where(sums[count] > 0, sums[count], np.nan)
+
+        columns = {
+            "step": total("steps"),
+            "seconds": self._seconds,
+            "updates": total("updates"),
+            "episodes": total("episodes"),
+            "episode_return": mean("returns", "episodes"),
+            "episode_length": mean("lengths", "episodes"),
+            "evaluation": self._scores,
+        }
+        columns |= {name: mean(f"sum of {name}", "updates") for name in self._metrics}
+        columns |= {name: line(columns["step"]) for name, line in self._schedules.items()}
+        return History({name: column[used] for name, column in columns.items()})
+
+    def _next_mark(self, steps: int, marks: int) -> int:
+        passed = steps * marks // self._planned
+        return -(-(passed + 1) * self._planned // marks)

@@ -1,0 +1,67 @@
+"""Scoring snapshots during a run, and keeping the best."""
+
+import math
+
+from tdlearn.environments.source import Source
+from tdlearn.policies.base import Policy
+from tdlearn.seeds import Stream, reset_seeds
+from tdlearn.training.evaluation import DEFAULT_CAP, Arena, policy_chooser
+from tdlearn.training.scores import Evaluation
+
+_SELECTION_SHARE = 0.7  # Of the training steps. The final score gets what is left.
+_SELECTION_EPISODES, _FINAL_EPISODES = 24, 100
+_LEAST_CAP = 1000
+
+
+class Selector:
+    """Chooses a run's policy. Unless told how many episodes to play, it keeps to a budget of as
+    many steps as training takes, by playing fewer of them or by skipping a turn.
+    """
+
+    def __init__(
+        self, source: Source, steps: int, seed: int, episodes: int | None, workers: int
+    ) -> None:
+        # Where no limit is known, a policy that is stuck must not eat the whole budget.
+        cap = DEFAULT_CAP if episodes else min(DEFAULT_CAP, max(steps // 4, _LEAST_CAP))
+        self._arena = Arena(source, workers, None if source.limit else cap)
+        self._planned, self._seed, self._episodes = steps, seed, episodes
+        self._used = self._longest = 0
+        self._best_score = -math.inf
+        self.best: Policy | None = None
+
+    def has_time(self, steps: int) -> bool:
+        """Is there budget for a turn now, with enough left for the last turn and the final score?"""
+        reserve = self._used + 3 * self._longest <= self._planned
+        return bool(self._episodes) or (reserve and self._used < _SELECTION_SHARE * steps)
+
+    def consider(self, policy: Policy, steps: int) -> float:
+        """Score a snapshot. Every snapshot plays the same episodes, so luck largely cancels."""
+        allowance = _SELECTION_SHARE * steps - self._used
+        wanted = self._episodes or _SELECTION_EPISODES
+        score = self._play(policy, Stream.SELECTION, wanted, allowance).mean
+        if score >= self._best_score:
+            self.best, self._best_score = policy, score
+        return score
+
+    def final_score(self, steps: int) -> Evaluation:
+        """Score the best snapshot on episodes that played no part in choosing it."""
+        assert self.best is not None
+        wanted = self._episodes or _FINAL_EPISODES
+        return self._play(self.best, Stream.FINAL_SCORE, wanted, steps - self._used)
+
+    def _play(self, policy: Policy, stream: Stream, wanted: int, allowance: float) -> Evaluation:
+        seeds, choose = reset_seeds(self._seed, stream, wanted), policy_chooser(policy)
+        if self._episodes:
+            return self._arena.play(choose, seeds)
+        # A started episode is always finished, or short ones would be over-counted. So play in
+        # growing waves, each sized for the case that all its episodes are as long as any so far.
+        waves: list[Evaluation] = []
+        done, size = 0, 1
+        while size > 0:
+            waves.append(self._arena.play(choose, seeds[done : done + size]))
+            lengths = waves[-1].lengths
+            done, allowance = done + size, allowance - lengths.sum()
+            self._used += int(lengths.sum())
+            self._longest = max(self._longest, int(lengths.max()))
+            size = min(wanted - done, 8 * done, int(allowance // self._longest))
+        return Evaluation.joined(waves)
