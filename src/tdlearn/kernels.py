@@ -10,6 +10,7 @@ from jax import Array
 
 _THIN = 8
 _FUSED_PRODUCTS = 4096  # Up to here, plain arithmetic fused into its neighbours is quicker.
+_CACHED_PRODUCTS = 100_000  # From here too, as fusing saves a pass over a large result.
 
 
 @jax.custom_vjp
@@ -20,9 +21,10 @@ def matmul(x: Array, w: Array) -> Array:
 
 def _product(x: Array, w: Array) -> Array:
     inner, outputs = w.shape
-    if inner <= _THIN and x.size * outputs <= _FUSED_PRODUCTS:
+    products = x.size * outputs
+    if inner <= _THIN and not _FUSED_PRODUCTS < products < _CACHED_PRODUCTS:
         return sum((x[..., i, None] * w[i] for i in range(1, inner)), x[..., :1] * w[0])
-    if outputs <= _THIN and x.size * outputs <= _FUSED_PRODUCTS // 4:
+    if outputs <= _THIN and products <= _FUSED_PRODUCTS // 4:
         return (x[..., None, :] * w.T).sum(axis=-1)
     return x @ w
 

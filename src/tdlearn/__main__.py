@@ -1,0 +1,3 @@
+from tdlearn.cli.main import main
+
+main()
