@@ -16,7 +16,7 @@ def namespace(array: Array) -> Any:
 
 
 def dense(x: Array, weight: Array, bias: Array, relu: bool) -> Array:
-    """x @ weight + bias, rectified if `relu`, in the form that is quickest for the kind of array."""
+    """x @ weight + bias, rectified if `relu`, in the quickest form for the kind of array."""
     if type(x) is np.ndarray:
         y = x.dot(weight)
         y += bias

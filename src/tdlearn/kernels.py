@@ -7,7 +7,6 @@ of a small network's time, and a transposed left operand falls back to a slower 
 import jax
 from jax import Array
 
-
 _THIN = 8
 _FUSED_PRODUCTS = 4096  # Up to here, plain arithmetic fused into its neighbours is quicker.
 _CACHED_PRODUCTS = 100_000  # From here too, as fusing saves a pass over a large result.

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from typing import Any, Self, TypeAlias, dataclass_transform
+from typing import Any, ClassVar, Self, TypeAlias, dataclass_transform
 
 import numpy as np
 
@@ -16,7 +16,7 @@ Real: TypeAlias = Any
 
 
 def setting(default: Any, check: checks.Check, meaning: str, *, shapes: bool = False) -> Any:
-    """Declare a setting. `shapes` marks a float that decides array shapes, so must be compiled in."""
+    """Declare a setting. `shapes` marks a float that decides array shapes, so is not traced."""
     metadata = {"check": check, "meaning": meaning, "shapes": shapes}
     return dataclasses.field(default=default, metadata=metadata)
 
@@ -25,7 +25,7 @@ def setting(default: Any, check: checks.Check, meaning: str, *, shapes: bool = F
 class Settings:
     """Makes each subclass a frozen dataclass that takes keywords and checks them."""
 
-    __dataclass_fields__: Any
+    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)

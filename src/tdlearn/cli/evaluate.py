@@ -35,7 +35,9 @@ def evaluate(
         episodes=episodes, seed=seed, max_episode_steps=max_episode_steps, workers=workers
     )
     with common.stdout_to_stderr():
-        actor = naming.find_in_file(policy) if naming.is_file_reference(policy) else load(Path(policy))
+        actor = (
+            naming.find_in_file(policy) if naming.is_file_reference(policy) else load(Path(policy))
+        )
         result = evaluate(actor, find_env(wanted, "env"), sample=sample, **options)
 
     if as_json:

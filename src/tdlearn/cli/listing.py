@@ -26,7 +26,9 @@ def listing(
     for title, rows in sections.items():
         table = Table(title.replace("_", " "), *list(rows[0])[1:], box=None, pad_edge=False)
         for row in rows:
-            table.add_row(*(str(v).lower() if isinstance(v, bool) else str(v) for v in row.values()))
+            table.add_row(
+                *(str(v).lower() if isinstance(v, bool) else str(v) for v in row.values())
+            )
         console.print(table, "")
 
 

@@ -26,7 +26,9 @@ def train(
     config: Annotated[Path | None, Option(help="A TOML file, which options override.")] = None,
     stop_at: Annotated[float | None, Option(help="Stop once the score reaches this.")] = None,
     max_seconds: Annotated[float | None, Option(help="Stop after this long.")] = None,
-    out: Annotated[Path | None, Option(help="The run folder; a new one in runs/ if left out.")] = None,
+    out: Annotated[
+        Path | None, Option(help="The run folder; a new one in runs/ if left out.")
+    ] = None,
     num_envs: Annotated[int | None, Option(help="Environments to step together.")] = None,
     workers: common.Workers = None,
     max_episode_steps: common.MaxEpisodeSteps = None,
@@ -73,7 +75,9 @@ def train(
         common.print_json(fields | common.score_fields(run.evaluation) | files)
         return
     early = "" if run.stop_reason == "steps" else f", stopped by {run.stop_reason}"
-    print(f"Trained for {run.steps:,} steps and {run.updates:,} updates in {run.seconds:.1f} s{early}")
+    print(
+        f"Trained for {run.steps:,} steps and {run.updates:,} updates in {run.seconds:.1f} s{early}"
+    )
     print(f"Score: {run.evaluation or 'not evaluated'}")
     print(f"Policy: {folder / POLICY_FILE}")
 

@@ -35,10 +35,10 @@ class JaxBatch:
         key = jax.eval_shape(jax.random.key, 0)
         action = nesting.build(env.action_space, _example)
         try:
-            fresh, _ = jax.eval_shape(lambda key: env.reset(key), key)  # noqa: PLW0108
+            fresh, _ = jax.eval_shape(lambda key: env.reset(key), key)
             stepped = jax.eval_shape(lambda key: self._first_step(action, key), key)[0]
             self._state_types = jax.tree.map(_common_type, fresh, stepped)
-        except (TypeError, ValueError, jax.errors.JAXIndexError) as error:
+        except (TypeError, ValueError, jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
             raise EnvError(f"{type(env).__name__} failed: {error}\n{_CONTRACT}") from error
         # JAX caches traces by function, hence a new function for each one here.
         whole = jax.jit(lambda action, key: (env.reset(key), self._first_step(action, key)))
@@ -130,7 +130,7 @@ class JaxPool(Pool):
 
     def reset(self, seeds: Sequence[int]) -> Seen:
         self._world, observations = _reset(self._batch, np.resize(np.array(seeds), self.size))
-        return Seen(self._to_numpy(observations), None)
+        return Seen(self._to_numpy(observations, slice(len(seeds))), None)
 
     def step(self, actions: Sequence[Any], playing: Sequence[int] | None = None) -> Step:
         if playing is None:
@@ -144,6 +144,6 @@ class JaxPool(Pool):
         rewards, terminated, truncated = (np.asarray(part)[rows] for part in outcome[1:])
         return Step(seen, rewards, terminated, truncated, seen, [{} for _ in playing])
 
-    def _to_numpy(self, observations: Any, rows: Any = slice(None)) -> Any:
+    def _to_numpy(self, observations: Any, rows: Any) -> Any:
         space = self._batch.env.observation_space
         return nesting.build(space, lambda leaf: np.asarray(leaf.of(observations))[rows])

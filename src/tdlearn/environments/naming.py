@@ -119,7 +119,7 @@ def _make_registered(name: str, arguments: dict[str, Any]) -> gym.Env[Any, Any]:
     except TypeError as error:
         if not arguments or name not in gym.registry:
             raise
-        maker = gym.spec(name).entry_point
+        maker: Any = gym.spec(name).entry_point
         maker = gym.envs.registration.load_env_creator(maker) if isinstance(maker, str) else maker
         own = arguments.keys() - inspect.signature(gym.make).parameters.keys()
         check_arguments(name, maker, gym.spec(name).kwargs | {key: arguments[key] for key in own})

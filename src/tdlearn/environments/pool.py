@@ -34,14 +34,15 @@ class Step(NamedTuple):
 
     reached: Seen
     """Where each step really led."""
-    rewards: Sequence[float]
-    terminated: Sequence[bool]
-    truncated: Sequence[bool]
+    rewards: Any
+    """A sequence or an array, like `terminated`, `truncated` and `valid`."""
+    terminated: Any
+    truncated: Any
     current: Seen
     """What to act on next. It differs from `reached` where an episode has been restarted."""
     infos: Sequence[dict[str, Any]]
     """Filled in at least where an episode ended, when playing single episodes."""
-    valid: Sequence[bool] | None = None
+    valid: Any = None
     """False where the call only reset an environment. None means all true."""
 
 

@@ -86,7 +86,7 @@ class Vector(Pool):
         if to_reset.any():
             current = self._restart(current, to_reset)
         self._current = current
-        step = Step(reached, rewards, terminated, truncated | cut, current, (), valid)  # type: ignore[arg-type]
+        step = Step(reached, rewards, terminated, truncated | cut, current, (), valid)
         return step, info
 
     def _restart(self, before: Seen, which: np.ndarray) -> Seen:

@@ -63,9 +63,9 @@ class UserNetwork:
 
 def first_weights(network: Network, key: Array) -> Weights:
     """Built-in networks start uniform with variance 1/inputs, and with a head near zero."""
+    shapes = network.shapes()
     if isinstance(network, UserNetwork):
         return network.weights(key)
-    shapes = network.shapes()
     # One draw for all layers: each call to the generator adds to the time to compile.
     noise = jax.random.uniform(key, (sum(map(math.prod, shapes.values())),), jnp.float32, -1, 1)
     weights = {}

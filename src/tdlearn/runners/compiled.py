@@ -135,8 +135,8 @@ class _Loop:
         drawn = jax.vmap(self.draw, (None, 0))(seeds, moments)
 
         def run(index: Array, state: Any, world: World) -> tuple[Any, World, Trace]:
-            inputs = jax.tree.map(lambda part: part[index], (drawn, moments))
-            return self.run_block(state, world, *inputs, limit)
+            drawn_now, moment = jax.tree.map(lambda part: part[index], (drawn, moments))
+            return self.run_block(state, world, drawn_now, moment, limit)
 
         run = jax.jit(run, inline=True)  # Traced once, for its shapes and for the loop.
         shapes = jax.eval_shape(run, jnp.int32(0), state, world)[2]

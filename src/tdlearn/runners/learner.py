@@ -32,6 +32,12 @@ class Learner:
     use `act_batch` and `observe_batch`. If there are masks, give one from the first step.
     """
 
+    _carry: Any
+    _carries: bool
+    # What was last acted on, as a batch and alone. It has been read, so it may change in place.
+    _acted_on: Any
+    _acted_on_one: Any
+
     def __init__(
         self,
         agent: Agent,
@@ -155,10 +161,9 @@ class Learner:
         self._engine: Any = None  # Frees any earlier replay first.
         self._engine = Engine(self.agent, program, self._seed)
         self._recorder = Recorder(self._task, self._engine.block)
-        self._carry = self._next_carry = self._first_carries = program.first_carries()
+        self._carry = self._next_carry = self._first_carries = jax.device_get(program.first_carries())
         self._carries = bool(jax.tree.leaves(self._carry))
-        self._acted_on: Any = _NOTHING
-        self._acted_on_one: Any = _NOTHING
+        self._acted_on = self._acted_on_one = _NOTHING
 
     def _learn(self) -> None:
         self._recorder.seal()

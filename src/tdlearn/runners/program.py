@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-import psutil
 
 from tdlearn.agents.base import Agent
 from tdlearn.arrays import Array
 from tdlearn.errors import DivergenceError, SettingError
+from tdlearn.memory import free_bytes
 from tdlearn.policies.base import Policy
 from tdlearn.seeds import Stream, entropy
 from tdlearn.spaces.task import Block, Task
@@ -92,7 +92,7 @@ class Program:
 
     def first_carries(self) -> Any:
         carry, count = self.blank_agent.first_carry(self.task), self.task.num_envs
-        return jax.tree.map(lambda part: np.repeat(np.asarray(part)[None], count, 0), carry)
+        return jax.tree.map(lambda part: jnp.repeat(jnp.asarray(part)[None], count, 0), carry)
 
     def start(self, agent: Agent, seed: int) -> tuple[Any, int]:
         """The agent's first state and its size in bytes, provided that it fits in memory."""
@@ -162,4 +162,4 @@ def _free_bytes() -> int:
     device = jax.local_devices()[0].memory_stats()
     if device and "bytes_limit" in device:
         return int(device["bytes_limit"] - device["bytes_in_use"])
-    return psutil.virtual_memory().available
+    return free_bytes()

@@ -99,7 +99,7 @@ class Recorder:
         observation = self._observations.pack(observations)
         if len(observation.vector) != self._task.num_envs:
             raise SpaceError(
-                f"Got {len(observation.vector)} observations, but num_envs is {self._task.num_envs}."
+                f"Got {len(observation.vector)} observations for num_envs={self._task.num_envs}."
             )
         if fault := self._observations.fault(observation):
             raise faults.error(fault[0], self._taken + steps_ahead, fault[1])
@@ -107,7 +107,7 @@ class Recorder:
 
     def _read_masks(
         self, observations: Any, masks: Any, terminated: Sequence[bool] | None
-    ) -> np.ndarray:
+    ) -> Array:
         """After a termination no action follows, so that mask may be missing."""
         task = self._task
         if masks is None and not task.mask_in_observation:

@@ -1,4 +1,4 @@
-"""Walking Tuple and Dict spaces. A batch has the nesting of its space, with an array at each leaf."""
+"""Walking Tuple and Dict spaces. A batch is nested like its space, with an array at each leaf."""
 
 import operator
 from collections.abc import Callable, Sequence

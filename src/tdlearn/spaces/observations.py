@@ -75,6 +75,9 @@ class Observations:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Observations) and self._identity == other._identity
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Observations, (self.space, self.channels)
+
     def __hash__(self) -> int:
         return hash(self._identity)
 

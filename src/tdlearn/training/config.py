@@ -60,7 +60,7 @@ def train_arguments(config: dict[str, Any]) -> dict[str, Any]:
     for key in ("agent", "env"):
         if key not in config:
             raise SettingError(
-                f"No {key} was given. Run `tdlearn train dqn CartPole-v1`, or name both in a config."
+                f"No {key} was given. Run `tdlearn train dqn CartPole-v1`, or use a config."
             )
 
     def values(table: dict[str, Any]) -> dict[str, Any]:

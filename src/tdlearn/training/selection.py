@@ -30,7 +30,7 @@ class Selector:
         self.best: Policy | None = None
 
     def has_time(self, steps: int) -> bool:
-        """Is there budget for a turn now, with enough left for the last turn and the final score?"""
+        """Is there budget for a turn now, beside the last turn and the final score?"""
         reserve = self._used + 3 * self._longest <= self._planned
         return bool(self._episodes) or (reserve and self._used < _SELECTION_SHARE * steps)
 

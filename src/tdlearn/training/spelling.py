@@ -65,7 +65,7 @@ def setting_from_toml(name: str, value: Any) -> Any:
 
 
 def parse_assignment(text: str) -> tuple[str, Any]:
-    """NAME=VALUE as TOML data. Quotes and brackets may be left out: `loss=huber`, `hidden=64,64`."""
+    """NAME=VALUE as TOML data. Quotes and brackets are optional: `loss=huber`, `hidden=8,8`."""
     name, equals, value = (part.strip() for part in text.partition("="))
     if not (name and equals):
         raise SettingError(f"Expected NAME=VALUE, such as discount=0.95, but got {text!r}.")

@@ -1,0 +1,78 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from gymnasium import spaces
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tdlearn as td
+from tdlearn.replay import Replay, run_updates
+from tdlearn.spaces.actions import Actions
+from tdlearn.spaces.observations import Observations
+
+TASK = td.Task(Observations(spaces.Box(0, np.inf, (1,))), Actions(2), num_envs=2)
+GOES_ON, TRUNCATED, TERMINATED = range(3)
+add, sample = jax.jit(Replay.add), jax.jit(Replay.sample, static_argnums=2)
+
+
+def filled(rewards, endings):
+    """A ring of 8 for two environments. Observation 10 t + env leads to that plus a half."""
+    replay = Replay.empty(TASK, 8, 1)
+    for time, (reward, ending) in enumerate(zip(rewards, np.array(endings), strict=True)):
+        block = TASK.blank_block(1)
+        block.observation.vector[0, :, 0] = 10 * time + np.arange(2)
+        block.next_observation.vector[:] = block.observation.vector + 0.5
+        block.reward[0], block.terminated[0] = reward, ending == TERMINATED
+        block.ended[0] = ending != GOES_ON
+        replay = add(replay, block)
+    return replay
+
+
+def windows(replay, n):
+    drawn = sample(replay, jnp.arange(16, dtype=jnp.uint32), n, 0.9)
+    columns = drawn.reward, drawn.discount, drawn.next_observation.vector[:, 0]
+    starts = drawn.observation.vector[:, 0].tolist()
+    return dict(zip(starts, np.transpose(columns).tolist(), strict=True))
+
+
+@pytest.mark.parametrize("earlier", [0, 3], ids=["fresh", "wrapped"])
+@pytest.mark.parametrize(("ending", "expected"), [(TERMINATED, 2.8), (TRUNCATED, 10.9)])
+def test_a_window_stops_at_the_end_of_its_episode(earlier, ending, expected):
+    rewards = [[7, 7]] * earlier + [[1, 50], [2, 50], [100, 50]]
+    endings = [[GOES_ON] * 2] * (earlier + 1) + [[ending, GOES_ON], [GOES_ON] * 2]
+    reward, discount, reached = windows(filled(rewards, endings), 3)[10 * earlier]
+    assert reward + discount * 10 == pytest.approx(expected)
+    assert reached == 10 * (earlier + 1) + 0.5
+
+
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@given(st.lists(st.tuples(*[st.integers(0, 2)] * 2), min_size=1, max_size=12), st.integers(1, 5))
+def test_windows_match_a_plain_walk_through_the_transitions(endings, n):
+    rewards = np.random.default_rng(0).normal(size=(len(endings), 2))
+    expected = {}
+    for start in range(max(0, len(endings) - 4), len(endings)):
+        for env in range(2):
+            total, discount = 0.0, 1.0
+            for time in range(start, min(start + n, len(endings))):
+                total += discount * rewards[time, env]
+                discount *= 0.0 if endings[time][env] == TERMINATED else 0.9
+                if endings[time][env] != GOES_ON:
+                    break
+            window = [total, discount, 10 * time + env + 0.5]
+            expected[10 * start + env] = pytest.approx(window, abs=1e-5)
+    assert windows(filled(rewards, endings), n) == expected
+
+
+def test_pictures_and_masks_take_one_byte_an_entry():
+    task = td.Task(Observations(spaces.Box(0, 255, (36, 48, 3), np.uint8)), Actions(100), True)
+    replay = Replay.empty(task, 10, 1)
+    assert sum(table.nbytes for table in replay.tables) == 10 * (2 * 36 * 48 * 3 + 100 + 5 * 4)
+
+
+@pytest.mark.parametrize("batch", [8, 400], ids=["one group", "several groups"])
+@pytest.mark.parametrize("count", [0, 3, 7])
+def test_exactly_the_first_batches_are_used_in_order(batch, count):
+    draws = jnp.arange(1, 8)[:, None] * jnp.ones(batch, int)
+    digits = run_updates(lambda _, d: d, lambda so_far, d: 10 * so_far + d[0], 0, draws, count)
+    assert digits == int("01234567"[: count + 1])

@@ -1,0 +1,26 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.slow
+CHECKOUT = Path(__file__).parent.parent
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_solves_cartpole(source, tmp_path, user_environment):
+    def run(*command):
+        return subprocess.check_output(command, cwd=tmp_path, env=user_environment)
+
+    package = f"git+{CHECKOUT.as_uri()}"
+    if source == "wheel":
+        run(sys.executable, "-m", "build", "--outdir", "dist", CHECKOUT)
+        package = next(tmp_path.glob("dist/*.whl"))
+    run(sys.executable, "-m", "venv", "venv")
+    run("venv/bin/python", "-m", "pip", "install", "--quiet", package)
+    result = json.loads(run("venv/bin/tdlearn", "train", "dqn", "CartPole-v1", "--json"))
+    print(f"\n{source}: {result}")
+    assert result["runner"] == "compiled"
+    assert result["score"] >= 475
