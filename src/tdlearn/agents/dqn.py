@@ -38,7 +38,7 @@ from tdlearn.spaces.observations import Observation, Observations
 from tdlearn.spaces.task import Block, Task
 
 _DISCOUNT = 0.99
-_REWARDS_PER_UNIT = 10.0  # Values are sums of many rewards; networks learn best near 1.
+_REWARDS_PER_UNIT = 2.0  # Much larger, and Adam's noise swamps the gaps between actions.
 _NUMPY_PRODUCTS = 4_000_000  # Above this many a step, a compiled call repays its overhead.
 
 
@@ -65,12 +65,12 @@ class DQN(Agent):
         Linear(1.0, 0.05, fraction=0.2), scheduled(fraction), "the chance of a random action"
     )
     hidden: tuple[int, ...] = setting((128, 128), widths, "the widths of the hidden layers")
-    batch_size: int = setting(64, whole(1), "transitions in an update")
+    batch_size: int = setting(128, whole(1), "transitions in an update")
     replay_size: int | None = setting(
         100_000, optional(whole(1, MAX_SIZE)), "transitions kept; none: use each once, in order"
     )
     warmup: int = setting(1000, whole(0), "random steps before the first update")
-    update_every: float = setting(2.0, positive, "steps for each update", shapes=True)
+    update_every: float = setting(4.0, positive, "steps for each update", shapes=True)
     target_every: int | None = setting(
         256, optional(whole(1)), "steps between target copies; none: no target network"
     )
