@@ -10,6 +10,7 @@ HERE = Path(__file__).parent
 ENVIRONMENTS = {
     "baselines": [["torch==2.13.0"], ["stable-baselines3==2.9.2", "sbx-rl==0.28.0"]],
     "rejax": [["rejax==0.1.3", "gymnax==0.0.9"]],
+    "exact": [["quantecon==0.11.4", "mdpsolver==0.10.2"]],
 }
 
 # Library: its environment, then its timer and that timer's first arguments.
@@ -18,6 +19,9 @@ TIMERS = {
     "rejax": ("rejax", "time_rejax.py"),
     "stable_baselines3": ("baselines", "time_baselines.py", "stable_baselines3"),
     "sbx": ("baselines", "time_baselines.py", "sbx"),
+    "quantecon": ("exact", "time_exact.py", "quantecon"),
+    "mdpsolver": ("exact", "time_exact.py", "mdpsolver"),
+    "tdlearn-exact": (None, "time_exact.py", "tdlearn"),
 }
 
 

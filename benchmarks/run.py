@@ -6,9 +6,11 @@ import statistics
 import subprocess
 import sys
 import tomllib
+from functools import partial
 
+import exact
 import peers
-from scaling import MEASUREMENTS
+import scaling
 
 WORKLOADS = tomllib.loads((peers.HERE / "workloads.toml").read_text())
 
@@ -35,7 +37,8 @@ def compare(work, rounds):
 
 
 def main():
-    rows = [*WORKLOADS, *MEASUREMENTS]
+    rows = {name: partial(compare, work) for name, work in WORKLOADS.items()}
+    rows |= scaling.ROWS | exact.ROWS
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"any of {', '.join(rows)}; all by default")
     parser.add_argument("--rounds", type=int, default=3, help="take the median of this many")
@@ -43,10 +46,7 @@ def main():
     if unknown := set(arguments.rows) - set(rows):
         parser.error(f"there is no row {unknown.pop()}")
     for row in arguments.rows or rows:
-        result = (
-            compare(WORKLOADS[row], arguments.rounds) if row in WORKLOADS else MEASUREMENTS[row]()
-        )
-        print(f"{row:20}{result}", flush=True)
+        print(f"{row:20}{rows[row](arguments.rounds)}", flush=True)
 
 
 if __name__ == "__main__":

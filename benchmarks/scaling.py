@@ -21,7 +21,7 @@ class Busy(gym.Wrapper):
         return super().step(action)
 
 
-def workers():
+def workers(rounds):
     def seconds(count, steps):
         agent = td.DQN(warmup=100)
         return td.train(
@@ -33,7 +33,7 @@ def workers():
     return f"1 worker {one:.1f} s, 2 workers {two:.1f} s: {one / two:.2f}x (target 1.7x)"
 
 
-def memory():
+def memory(rounds):
     def growth(env, steps):
         sizes = []
 
@@ -49,4 +49,4 @@ def memory():
     return f"once the replay is full: compiled {compiled}; host {host}"
 
 
-MEASUREMENTS = {"workers": workers, "memory": memory}
+ROWS = {"workers": workers, "memory": memory}

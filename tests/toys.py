@@ -119,6 +119,7 @@ class Counter(gym.Env):
 
 def vector(makers, mode, wrapped=False):
     """A wrapped vector environment cannot be reset in part, so it really takes filler steps."""
+
     def copying(make):
         # Gymnasium's same-step mode loses a last observation that the reset overwrites.
         return lambda: gym.wrappers.TransformObservation(make(), copy.deepcopy, None)

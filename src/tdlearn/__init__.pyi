@@ -1,3 +1,4 @@
+from . import problems as problems
 from .agents.base import Agent as Agent
 from .agents.dqn import DQN as DQN
 from .environments.jax_env import JaxEnv as JaxEnv
@@ -6,12 +7,19 @@ from .errors import DivergenceError as DivergenceError
 from .errors import EnvError as EnvError
 from .errors import Error as Error
 from .errors import FileError as FileError
+from .errors import ModelError as ModelError
 from .errors import SettingError as SettingError
 from .errors import SpaceError as SpaceError
+from .models.mdp import MDP as MDP
 from .policies.base import Policy as Policy
 from .policies.loading import load as load
 from .runners.learner import Learner as Learner
 from .schedules import Linear as Linear
+from .solvers.evaluation import policy_q_values as policy_q_values
+from .solvers.evaluation import policy_values as policy_values
+from .solvers.evaluation import suboptimality as suboptimality
+from .solvers.solution import Solution as Solution
+from .solvers.solve import solve as solve
 from .spaces.task import Block as Block
 from .spaces.task import Task as Task
 from .training.evaluation import evaluate as evaluate

@@ -20,6 +20,10 @@ class EnvError(Error):
     """An environment cannot be found, or it broke Gymnasium's contract."""
 
 
+class ModelError(Error, ValueError):
+    """A finite model is not well formed, or has no finite answer."""
+
+
 class FileError(Error):
     """A file or folder is missing, damaged or in the way."""
 

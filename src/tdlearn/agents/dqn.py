@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -37,7 +37,6 @@ from tdlearn.spaces.actions import Actions
 from tdlearn.spaces.observations import Observation, Observations
 from tdlearn.spaces.task import Block, Task
 
-_DISCOUNT = 0.99
 _REWARDS_PER_UNIT = 2.0  # Much larger, and Adam's noise swamps the gaps between actions.
 _NUMPY_PRODUCTS = 4_000_000  # Above this many a step, a compiled call repays its overhead.
 
@@ -59,7 +58,7 @@ class DQN(Agent):
 
     default_steps: ClassVar[int] = 100_000
 
-    discount: Real = setting(None, optional(fraction), "γ; left out, 0.99")
+    discount: Real = setting(None, optional(fraction), "γ; left out, an MDP's own or 0.99")
     learning_rate: Real = setting(Linear(1e-3, 1e-4), scheduled(not_negative), "Adam's step size")
     epsilon: Real = setting(
         Linear(1.0, 0.05, fraction=0.2), scheduled(fraction), "the chance of a random action"
@@ -100,10 +99,6 @@ class DQN(Agent):
                 raise SettingError(
                     f"{replaced} has no effect with your own {own}. Set it there, and leave it out."
                 )
-
-    def resolved(self, steps: int) -> Self:
-        discount = _DISCOUNT if self.discount is None else self.discount
-        return super().resolved(steps).with_values({"discount": discount})
 
     def task(self, observation_space: Space[Any], action_space: Space[Any]) -> Task:
         if not isinstance(action_space, spaces.Discrete):

@@ -27,6 +27,8 @@ class Settings:
 
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
 
+    default_discount: ClassVar[float] = 0.99
+
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
 
@@ -47,10 +49,18 @@ class Settings:
     def settings(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
-    def resolved(self, steps: int) -> Self:
-        """These settings with every schedule fixed in absolute steps, for a run of `steps`."""
-        schedules = {k: v for k, v in self.settings().items() if isinstance(v, Linear)}
-        return self.with_values({name: line.fixed(steps) for name, line in schedules.items()})
+    def resolved(self, steps: int, discount: float | None = None) -> Self:
+        """These settings for a run of `steps`, with schedules in absolute steps and a discount.
+
+        `discount` is the problem's own, if it has one.
+        """
+        given = self.settings()
+        values: dict[str, Any] = {
+            k: v.fixed(steps) for k, v in given.items() if isinstance(v, Linear)
+        }
+        if given.get("discount", 0) is None:
+            values["discount"] = self.default_discount if discount is None else discount
+        return self.with_values(values)
 
     def reals_at(self, steps: np.ndarray) -> dict[str, Array]:
         """The value of each real-valued setting after each number of `steps`."""

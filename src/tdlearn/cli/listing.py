@@ -13,7 +13,7 @@ def listing(
     agent: Annotated[str | None, Argument(help="Show this agent's settings.")] = None,
     as_json: common.Json = False,
 ) -> None:
-    """List the agents and the compiled environments, or one agent's settings."""
+    """List the agents, environments and problems, or one agent's settings."""
     sections = _overview() if agent is None else _settings(agent)
     if as_json:
         common.print_json(sections)
@@ -34,11 +34,16 @@ def listing(
 
 def _overview() -> dict[str, list[dict[str, Any]]]:
     from tdlearn.environments.twins import TWINS
+    from tdlearn.problems import BY_NAME
 
     return {
         "agents": [{"name": name, "summary": row[2]} for name, row in AGENTS.items()],
         "compiled_environments": [
             {"name": name, "actions": str(twin.action_space)} for name, twin in TWINS.items()
+        ],
+        "problems": [
+            {"name": name, "summary": (make.__doc__ or "").splitlines()[0]}
+            for name, make in BY_NAME.items()
         ],
     }
 

@@ -10,12 +10,14 @@ import typer
 from tdlearn import __version__
 from tdlearn.cli.evaluate import evaluate
 from tdlearn.cli.listing import listing
+from tdlearn.cli.solve import solve
 from tdlearn.cli.train import train
 from tdlearn.errors import Error
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(train)
 app.command()(evaluate)
+app.command()(solve)
 app.command("list")(listing)
 
 

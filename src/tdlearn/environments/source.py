@@ -10,6 +10,7 @@ from gymnasium.vector import VectorEnv
 
 from tdlearn.environments import naming
 from tdlearn.environments.jax_env import JaxEnv
+from tdlearn.environments.model_env import ModelEnv
 from tdlearn.environments.naming import NamedEnv
 from tdlearn.environments.pool import Copies, Pool
 from tdlearn.environments.vector import Vector
@@ -28,6 +29,11 @@ class Source:
         self._made: list[Any] = []
         self._make = _maker(env, max_episode_steps)
         first = env if self._make is None else self._another()
+        self.is_model = _is_model(first)
+        """Whether the user gave a `td.MDP`, and not an environment made of one."""
+        if _is_model(first):
+            self._make = functools.partial(first.to_env, max_episode_steps)
+            first = self._another()
         _check_kind(first)
         self.first = first
         self._spare = [first]
@@ -35,7 +41,7 @@ class Source:
         prefix = "single_" if isinstance(first, VectorEnv) else ""
         self.observation_space: gym.Space[Any] = _space(first, f"{prefix}observation_space")
         self.action_space: gym.Space[Any] = _space(first, f"{prefix}action_space")
-        declared = first if isinstance(first, JaxEnv) else first.spec
+        declared = first if isinstance(first, JaxEnv | ModelEnv) else first.spec
         self.limit: int | None = max_episode_steps or getattr(declared, "max_episode_steps", None)
         """The time limit, where it is known."""
 
@@ -48,7 +54,12 @@ class Source:
     @property
     def label(self) -> str:
         name = self._given.name if isinstance(self._given, NamedEnv) else self._given
-        return name if isinstance(name, str) else type(self.first).__name__
+        return name if isinstance(name, str) else type(self.model or self.first).__name__
+
+    @property
+    def model(self) -> Any:
+        """The `td.MDP` that the environment samples, if it is one."""
+        return self.first.mdp if isinstance(self.first, ModelEnv) else None
 
     @property
     def copyable(self) -> bool:
@@ -141,6 +152,10 @@ def _maker(env: Any, limit: int | None) -> Callable[[], Any] | None:
     return env
 
 
+def _is_model(env: Any) -> bool:
+    return hasattr(env, "to_env")  # Not isinstance, since importing td.MDP imports Numba.
+
+
 def _check_kind(env: Any) -> None:
     if isinstance(env, _ENV_TYPES):
         return
@@ -151,7 +166,7 @@ def _check_kind(env: Any) -> None:
         )
     raise EnvError(
         f"{env!r} is not an environment. Pass a Gymnasium id, a td.env(...), a gymnasium.Env, a "
-        "Gymnasium vector environment, a td.JaxEnv, or a class or function that makes one."
+        "Gymnasium vector environment, a td.JaxEnv, a td.MDP, or a function that makes one."
     )
 
 

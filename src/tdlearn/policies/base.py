@@ -1,6 +1,7 @@
 """What every policy can do."""
 
 import abc
+import math
 import os
 from pathlib import Path
 from typing import Any, ClassVar
@@ -11,7 +12,9 @@ from gymnasium import Space, spaces
 from tdlearn.arrays import Array
 from tdlearn.errors import SettingError, SpaceError
 from tdlearn.policies import file
+from tdlearn.policies.functions import drawn_from
 from tdlearn.spaces.description import describe
+from tdlearn.spaces.labels import Labels
 from tdlearn.spaces.observations import Observation
 from tdlearn.spaces.task import Task
 
@@ -24,6 +27,10 @@ class Policy(abc.ABC):
 
     def __init__(self, task: Task) -> None:
         self.task = task
+        self.labels: Labels | None = None
+        """The names of states and actions, if the policy is for a `td.MDP`."""
+        self.prefers_labels = False
+        """Whether a number given to `act` is a state's label, and not its index."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.observation_space} -> {self.action_space})"
@@ -36,21 +43,35 @@ class Policy(abc.ABC):
     def action_space(self) -> Space[Any]:
         return self.task.actions.space
 
+    @property
+    def inputs(self) -> int:
+        """How many numbers one observation becomes."""
+        return math.prod(self.task.observations.input_shape)
+
     def act(
         self, observation: Any, mask: Any = None, rng: np.random.Generator | None = None
     ) -> Any:
-        """The best allowed action, or one drawn from `probabilities` if given `rng`."""
-        return self._act(*self._read_one(observation, mask), rng).item()
+        """The best allowed action, or one drawn from `probabilities` if given `rng`.
+
+        A policy for a `td.MDP` answers a state's label with an action's label.
+        """
+        action = self.choose(*self._read_one(observation, mask), rng).item()
+        return (
+            self.labels.actions[action] if self.labels and self._is_label(observation) else action
+        )
 
     def act_batch(
         self, observations: Any, masks: Any = None, rng: np.random.Generator | None = None
     ) -> np.ndarray:
         """Like `act`, for a list of observations or a batch as vector environments give it."""
+        if self.labels and len(observations) and self._is_label(observations[0]):
+            states = np.array([self.labels.states.index(label, "state") for label in observations])
+            return self.labels.actions.column(self.choose(*self.read(states, masks), rng))
         space = self.observation_space
         rows_of_tuples = isinstance(space, spaces.Tuple) and isinstance(observations, np.ndarray)
         if isinstance(observations, list) or rows_of_tuples:
             observations = self.task.observations.stack(observations)
-        return self._act(*self._read(observations, masks), rng)
+        return self.choose(*self.read(observations, masks), rng)
 
     def probabilities(self, observation: Any, mask: Any = None) -> np.ndarray:
         """The chance of each action when sampling."""
@@ -66,6 +87,9 @@ class Policy(abc.ABC):
             "channels": self.task.observations.channels,
             "masked": self.task.masked,
         }
+        if self.labels:
+            header["prefers_labels"] = self.prefers_labels
+            tensors["labels"] = self.labels.to_bytes()
         file.write(Path(path), header | settings, tensors)
 
     @abc.abstractmethod
@@ -80,22 +104,30 @@ class Policy(abc.ABC):
     def contents(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """The JSON settings and the arrays that `save` writes."""
 
-    def _act(
+    def choose(
         self, observation: Observation, mask: Array | None, rng: np.random.Generator | None
     ) -> np.ndarray:
+        """The environment's actions for a batch that has been `read`."""
         if rng is None:
             return self.task.actions.to_env(self.greedy(observation, mask))
         if not isinstance(rng, np.random.Generator):
             raise SettingError(f"rng must be like np.random.default_rng(0), but it is {rng!r}.")
-        cumulative = self.distribution(observation, mask).cumsum(axis=1)
-        drawn = rng.random((len(cumulative), 1)) * cumulative[:, -1:]
-        return self.task.actions.to_env((cumulative > drawn).argmax(axis=1))
+        return self.task.actions.to_env(drawn_from(self.distribution(observation, mask), rng))
+
+    def _is_label(self, observation: Any) -> bool:
+        """A state may be given by label or by index, wherever the two cannot be confused."""
+        assert self.labels
+        is_integer = type(observation) is int or isinstance(observation, np.integer)
+        return not is_integer or (self.prefers_labels and self.labels.states.numeric)
 
     def _read_one(self, observation: Any, mask: Any) -> tuple[Observation, Array | None]:
+        if self.labels and self._is_label(observation):
+            observation = self.labels.states.index(observation, "state")
         masks = None if mask is None else [mask]
-        return self._read(self.task.observations.stack([observation]), masks)
+        return self.read(self.task.observations.stack([observation]), masks)
 
-    def _read(self, observations: Any, given_masks: Any) -> tuple[Observation, Array | None]:
+    def read(self, observations: Any, given_masks: Any) -> tuple[Observation, Array | None]:
+        """A raw batch and its masks, checked, in the form that `greedy` and `distribution` take."""
         observation = self.task.observations.pack(observations)
         if fault := self.task.observations.fault(observation):
             raise SpaceError(f"Cannot act: {fault[1]}.")

@@ -1,5 +1,6 @@
 """The functions that policies compute. Each is written once, for NumPy and JAX alike."""
 
+import inspect
 import itertools
 from dataclasses import dataclass
 from functools import cached_property
@@ -95,3 +96,24 @@ class QFunction:
 def allowed_only(values: Array, mask: Array | None) -> Array:
     """`values`, with minus infinity for the actions that are not allowed."""
     return values if mask is None else namespace(values).where(mask, values, -np.inf)
+
+
+def epsilon_greedy(best: np.ndarray, allowed: np.ndarray, epsilon: float) -> np.ndarray:
+    """Probabilities that share ε among the allowed actions, and give the rest to `best`."""
+    chances = epsilon * allowed / np.maximum(allowed.sum(axis=1, keepdims=True), 1)
+    chances[np.arange(len(best)), best] += 1 - chances.sum(axis=1)
+    return chances
+
+
+def drawn_from(chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """One index for each row of probabilities. An index with probability 0 is never drawn."""
+    cumulative = chances.cumsum(axis=1)
+    return (cumulative > rng.random((len(chances), 1)) * cumulative[:, -1:]).argmax(axis=1)
+
+
+def accepts_mask(function: Any) -> bool:
+    """Whether a user's plain function wants to be told the allowed actions."""
+    try:
+        return "mask" in inspect.signature(function).parameters
+    except ValueError:
+        return False  # Compiled functions may have no signature.

@@ -8,13 +8,15 @@ from tdlearn.errors import FileError, SettingError
 from tdlearn.policies import file
 from tdlearn.policies.base import Policy
 from tdlearn.policies.q_policy import QPolicy
+from tdlearn.policies.table_policy import TablePolicy
 from tdlearn.spaces.actions import Actions
 from tdlearn.spaces.description import rebuild
+from tdlearn.spaces.labels import Labels
 from tdlearn.spaces.observations import Observations
 from tdlearn.spaces.task import Task
 
 POLICY_FILE = "policy.safetensors"
-_KINDS = {QPolicy.kind: QPolicy}
+_KINDS: dict[str, Any] = {kind.kind: kind for kind in (QPolicy, TablePolicy)}
 
 
 def load(path: str | os.PathLike[str], agent: Any = None) -> Policy:
@@ -36,7 +38,11 @@ def load(path: str | os.PathLike[str], agent: Any = None) -> Policy:
             )
         observations = Observations(rebuild(header["observation_space"]), header["channels"])
         task = Task(observations, Actions.of(rebuild(header["action_space"])), header["masked"])
-        return _KINDS[header["kind"]].from_contents(task, header, tensors, agent)
+        policy: Policy = _KINDS[header["kind"]].from_contents(task, header, tensors, agent)
+        if "labels" in tensors:
+            policy.labels = Labels.from_bytes(tensors["labels"])
+            policy.prefers_labels = header["prefers_labels"]
+        return policy
     except SettingError:
         raise
     except (KeyError, TypeError, ValueError) as error:

@@ -8,7 +8,7 @@ import numpy as np
 from tdlearn.arrays import Array
 from tdlearn.errors import SettingError
 from tdlearn.policies.base import Policy
-from tdlearn.policies.functions import Mlp, Network, QFunction, allowed_only
+from tdlearn.policies.functions import Mlp, Network, QFunction, allowed_only, epsilon_greedy
 from tdlearn.spaces.observations import Observation, Scaling
 from tdlearn.spaces.task import Task
 
@@ -33,9 +33,7 @@ class QPolicy(Policy):
     def distribution(self, observation: Observation, mask: Array | None) -> np.ndarray:
         best = self.greedy(observation, mask)
         allowed = np.ones((len(best), self.task.actions.count)) if mask is None else mask
-        chances = self.epsilon * allowed / allowed.sum(axis=1, keepdims=True)
-        chances[np.arange(len(best)), best] += 1 - self.epsilon
-        return chances
+        return epsilon_greedy(best, allowed, self.epsilon)
 
     def contents(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         q = self.q

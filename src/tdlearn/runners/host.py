@@ -8,6 +8,7 @@ from tdlearn.policies.base import Policy
 from tdlearn.runners.base import EpisodeCounter, Stretch
 from tdlearn.runners.learner import Learner
 from tdlearn.seeds import Stream, reset_seeds
+from tdlearn.spaces.labels import Labels
 from tdlearn.spaces.task import Task
 
 
@@ -16,8 +17,10 @@ class HostRunner:
 
     name = "host"
 
-    def __init__(self, agent: Agent, task: Task, pool: Pool, steps: int, seed: int) -> None:
-        self._pool = pool
+    def __init__(
+        self, agent: Agent, task: Task, pool: Pool, steps: int, seed: int, labels: Labels | None
+    ) -> None:
+        self._pool, self._labels = pool, labels
         self._current = pool.reset(reset_seeds(seed, Stream.ENVIRONMENT, pool.size))
         self._learner = Learner(
             agent,
@@ -42,7 +45,10 @@ class HostRunner:
 
     @property
     def policy(self) -> Policy:
-        return self._learner.policy
+        policy = self._learner.policy
+        if self._labels:
+            policy.labels = self._labels
+        return policy
 
     def advance(self, blocks: int) -> Stretch:
         learner, rows, steps, metrics = self._learner, [], [], []

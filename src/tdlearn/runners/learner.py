@@ -161,7 +161,9 @@ class Learner:
         self._engine: Any = None  # Frees any earlier replay first.
         self._engine = Engine(self.agent, program, self._seed)
         self._recorder = Recorder(self._task, self._engine.block)
-        self._carry = self._next_carry = self._first_carries = jax.device_get(program.first_carries())
+        self._carry = self._next_carry = self._first_carries = jax.device_get(
+            program.first_carries()
+        )
         self._carries = bool(jax.tree.leaves(self._carry))
         self._acted_on = self._acted_on_one = _NOTHING
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,9 +69,6 @@ class Observations:
             lone_box if isinstance(space, spaces.Box) and lone_box else (inputs,)
         )
         self._is_plain_vector = isinstance(space, spaces.Box) and len(space.shape) == 1
-        # One-hot input i is "column _hot_column[i] of the vector holds _hot_index[i]".
-        self._hot_column = np.repeat(np.arange(self.number_count, self.vector_size), self._counts)
-        self._hot_index = np.concatenate([[], *map(np.arange, self._counts)]).astype(np.float32)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Observations) and self._identity == other._identity
@@ -148,7 +146,8 @@ class Observations:
             numbers = xp.minimum(xp.maximum(numbers, _MINUS_CLIP), _CLIP)
         if only_numbers and not images:
             return numbers
-        one_hot = (vector[..., self._hot_column] == self._hot_index).astype(np.float32)
+        column, index = self._one_hot
+        one_hot = (vector[..., column] == index).astype(np.float32)
         pixels = [image.reshape(*vector.shape[:-1], -1) / np.float32(255) for image in images]
         return xp.concatenate([numbers, one_hot, *pixels], axis=-1)
 
@@ -156,6 +155,12 @@ class Observations:
         """Zeros in the stored form, with leading axes `batch`."""
         images = tuple(np.zeros((*batch, *shape), np.uint8) for shape in self.image_shapes)
         return Observation(np.zeros((*batch, self.vector_size), np.float32), images)
+
+    @cached_property
+    def _one_hot(self) -> tuple[np.ndarray, np.ndarray]:
+        """One-hot input i says that this column of the vector holds this index."""
+        column = np.repeat(np.arange(self.number_count, self.vector_size), self._counts)
+        return column, np.concatenate([[], *map(np.arange, self._counts)]).astype(np.float32)
 
     def _channels_last(self, shape: tuple[int, ...]) -> bool:
         guess = "first" if shape[0] < shape[-1] else "last"

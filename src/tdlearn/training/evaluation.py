@@ -1,7 +1,6 @@
 """Playing whole episodes to score a policy."""
 
 import copy
-import inspect
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -15,6 +14,7 @@ from tdlearn.environments.pool import Seen
 from tdlearn.environments.source import Source
 from tdlearn.errors import EnvError, SettingError, SpaceError
 from tdlearn.policies.base import Policy
+from tdlearn.policies.functions import accepts_mask, drawn_from
 from tdlearn.seeds import Stream, entropy, reset_seeds
 from tdlearn.spaces import nesting
 from tdlearn.spaces.actions import MASK_KEY, holds_mask
@@ -51,10 +51,9 @@ def evaluate(
     rng = np.random.default_rng(entropy(seed, Stream.AGENT)) if sample else None
     with Source(env, cap) as source:
         if isinstance(policy, Policy):
-            check_fit(policy.observation_space, policy.action_space, source)
-            choose = policy_chooser(policy, rng)
+            choose = policy_chooser(policy, source, rng)
         else:
-            choose = _function_chooser(policy, source.observation_space, sample)
+            choose = _function_chooser(policy, source, sample)
         arena = Arena(source, workers, cap or (None if source.limit else DEFAULT_CAP))
         return arena.play(choose, reset_seeds(seed, Stream.EVALUATION, episodes))
 
@@ -103,8 +102,21 @@ class Arena:
         return Evaluation(np.array(returns), lengths, infos, cut, np.array(seeds))
 
 
-def policy_chooser(policy: Policy, rng: np.random.Generator | None = None) -> Chooser:
-    return lambda seen, _: policy.act_batch(seen.observations, seen.masks, rng).tolist()
+def policy_chooser(
+    policy: Policy, source: Source, rng: np.random.Generator | None = None
+) -> Chooser:
+    model = source.model
+    if model is None or policy.labels in (None, model.labels):
+        check_fit(policy.observation_space, policy.action_space, source)
+        return lambda seen, _: policy.choose(*policy.read(*seen), rng).tolist()
+
+    # Another version of the model may number the same states and actions differently.
+    from tdlearn.solvers.choices import choices
+
+    table = choices(model, policy, sample=rng is not None)
+    if rng is None:
+        return lambda seen, _: table[seen.observations].tolist()
+    return lambda seen, _: drawn_from(table[seen.observations], rng).tolist()
 
 
 def check_fit(observation_space: Space[Any], action_space: Space[Any], source: Source) -> None:
@@ -119,7 +131,7 @@ def check_fit(observation_space: Space[Any], action_space: Space[Any], source: S
             )
 
 
-def _function_chooser(function: Any, space: Space[Any], sample: bool) -> Chooser:
+def _function_chooser(function: Any, source: Source, sample: bool) -> Chooser:
     if not callable(function):
         raise SettingError(
             f"{function!r} is not a policy. Pass run.policy, td.load(path) or a function of the "
@@ -127,17 +139,18 @@ def _function_chooser(function: Any, space: Space[Any], sample: bool) -> Chooser
         )
     if sample:
         raise SettingError("sample=True needs a tdlearn policy. A function does its own sampling.")
-    try:
-        parameter = inspect.signature(function).parameters.get("mask")
-    except ValueError:
-        parameter = None
+    space, wants_mask = source.observation_space, accepts_mask(function)
+    labels = source.model.labels if source.is_model else None
 
     def act(seen: Seen, row: int) -> Any:
         observation = nesting.row(space, seen.observations, row)
-        if parameter is None:
-            return function(observation)
-        own = observation[MASK_KEY] if holds_mask(space) else None
-        mask = own if seen.masks is None else seen.masks[row]
-        return function(observation, mask=None if mask is None else np.array(mask, bool))
+        keywords = {}
+        if wants_mask:
+            own = observation[MASK_KEY] if holds_mask(space) else None
+            mask = own if seen.masks is None else seen.masks[row]
+            keywords["mask"] = None if mask is None else np.array(mask, bool)
+        if labels is None:
+            return function(observation, **keywords)
+        return labels.actions.index(function(labels.states[observation], **keywords), "action")
 
     return lambda seen, count: [act(seen, row) for row in range(count)]

@@ -25,6 +25,7 @@ class Selector:
         cap = DEFAULT_CAP if episodes else min(DEFAULT_CAP, max(steps // 4, _LEAST_CAP))
         self._arena = Arena(source, workers, None if source.limit else cap)
         self._planned, self._seed, self._episodes = steps, seed, episodes
+        self._source = source
         self._used = self._longest = 0
         self._best_score = -math.inf
         self.best: Policy | None = None
@@ -50,7 +51,10 @@ class Selector:
         return self._play(self.best, Stream.FINAL_SCORE, wanted, steps - self._used)
 
     def _play(self, policy: Policy, stream: Stream, wanted: int, allowance: float) -> Evaluation:
-        seeds, choose = reset_seeds(self._seed, stream, wanted), policy_chooser(policy)
+        seeds, choose = (
+            reset_seeds(self._seed, stream, wanted),
+            policy_chooser(policy, self._source),
+        )
         if self._episodes:
             return self._arena.play(choose, seeds)
         # A started episode is always finished, or short ones would be over-counted. So play in

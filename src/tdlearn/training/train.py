@@ -75,11 +75,11 @@ def train(
         stop_at,
         max_seconds,
     )
-    agent = agent.resolved(options.steps)
     folder = None if out is None else RunFolder(out)
 
     with contextlib.ExitStack() as stack:
         source = stack.enter_context(Source(env, options.max_episode_steps))
+        agent = agent.resolved(options.steps, source.model and source.model.discount)
         count = source.size(options.num_envs, agent.default_num_envs)
         options = dataclasses.replace(options, num_envs=count)
         task = agent.task(source.observation_space, source.action_space)
@@ -107,7 +107,8 @@ def _runner(agent: Agent, task: Task, source: Source, options: Options) -> Runne
             f"step. Set num_envs to {options.workers} or a multiple of it."
         )
     pool = source.pool(task.num_envs, options.workers)
-    return HostRunner(agent, task, pool, options.steps, options.seed)
+    labels = source.model and source.model.labels
+    return HostRunner(agent, task, pool, options.steps, options.seed, labels)
 
 
 def _selector(

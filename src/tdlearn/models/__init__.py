@@ -1,0 +1,1 @@
+"""Finite Markov decision processes, and the many ways to state one. Nothing here imports JAX."""

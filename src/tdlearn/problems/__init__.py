@@ -1,0 +1,28 @@
+"""Ready-made finite models. Each function returns a `td.MDP`."""
+
+from collections.abc import Callable
+
+from tdlearn.models.mdp import MDP
+from tdlearn.problems.grids import cliff_walking, dyna_maze, grid, gridworld_4x4, gridworld_5x5
+from tdlearn.problems.practice import machine_replacement, stock_ordering
+from tdlearn.problems.textbook import car_rental, gambler, maximization_bias, random_walk
+
+__all__ = [
+    "BY_NAME",
+    "car_rental",
+    "cliff_walking",
+    "dyna_maze",
+    "gambler",
+    "grid",
+    "gridworld_4x4",
+    "gridworld_5x5",
+    "machine_replacement",
+    "maximization_bias",
+    "random_walk",
+    "stock_ordering",
+]
+
+BY_NAME: dict[str, Callable[..., MDP]] = {
+    name.replace("_", "-"): globals()[name] for name in __all__ if name not in ("BY_NAME", "grid")
+}
+"""The problems by their names on the command line."""

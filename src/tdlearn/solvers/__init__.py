@@ -1,0 +1,1 @@
+"""Exact methods for finite models, in float64. Nothing here imports JAX."""
