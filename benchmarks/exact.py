@@ -16,9 +16,9 @@ from scipy import sparse
 import tdlearn as td
 
 METHODS = [
-    (library, method) for method in ("mpi", "pi", "vi") for library in ("quantecon", "mdpsolver")
+    (library, method) for library in ("quantecon", "mdpsolver") for method in ("mpi", "pi", "vi")
 ]
-LONGEST = 20.0
+LONGEST = 10.0
 
 
 def seconds(library, method, path, limit):
@@ -27,7 +27,7 @@ def seconds(library, method, path, limit):
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as timer:
         timer.stdout.readline()
         try:
-            timer.wait(limit + 2)  # The process also has to exit.
+            timer.wait(limit + 3)  # The process also has to repeat and to exit.
         except subprocess.TimeoutExpired:
             timer.kill()
         printed = timer.stdout.read().split()
@@ -69,6 +69,7 @@ def building(rounds):
         for step in range(1, 6):
             yield 0.2, (state * (action + 1) + step) % size, float(step)
 
+    td.MDP.from_table(td.problems.random_walk().to_table(), discount=1, terminal=[0, 6])
     results = []
     for size in (5_000, 50_000):
         start = time.perf_counter()

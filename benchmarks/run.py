@@ -11,6 +11,7 @@ from functools import partial
 import exact
 import peers
 import scaling
+import tables
 
 WORKLOADS = tomllib.loads((peers.HERE / "workloads.toml").read_text())
 
@@ -38,7 +39,7 @@ def compare(work, rounds):
 
 def main():
     rows = {name: partial(compare, work) for name, work in WORKLOADS.items()}
-    rows |= scaling.ROWS | exact.ROWS
+    rows |= scaling.ROWS | exact.ROWS | tables.ROWS
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"any of {', '.join(rows)}; all by default")
     parser.add_argument("--rounds", type=int, default=3, help="take the median of this many")
@@ -46,7 +47,7 @@ def main():
     if unknown := set(arguments.rows) - set(rows):
         parser.error(f"there is no row {unknown.pop()}")
     for row in arguments.rows or rows:
-        print(f"{row:20}{rows[row](arguments.rounds)}", flush=True)
+        print(f"{row:22}{rows[row](arguments.rounds)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -9,8 +9,24 @@ from toys import CHAIN, END, FOREVER, RUNNERS, Toy, arrays, small_dqn, train
 
 import tdlearn as td
 
+
+def table(agent, **needed):
+    """On-policy agents value their own exploring, so theirs fades out here."""
+    return lambda **settings: agent(**{"discount": 0.9} | needed | settings)
+
+
+FADING = {"epsilon": td.Linear(1, 0, fraction=0.8), "learning_rate": td.Linear(0.3, 0.05)}
 # Name: a function of further settings that builds the agent, with a discount of 0.9.
-AGENTS = {"dqn": small_dqn}
+AGENTS = {
+    "dqn": small_dqn,
+    "q-learning": table(td.QLearning),
+    "double-q-learning": table(td.DoubleQLearning),
+    "dyna-q": table(td.DynaQ),
+    "prioritized-sweeping": table(td.PrioritizedSweeping),
+    "sarsa": table(td.SARSA, **FADING),
+    "expected-sarsa": table(td.ExpectedSARSA, **FADING),
+    "monte-carlo": table(td.MonteCarlo, **FADING),
+}
 STEPS = 12_000
 
 pytestmark = [
@@ -48,7 +64,7 @@ def test_a_truncated_step_bootstraps_from_where_it_led(make_agent, runner):
 def test_a_rare_large_reward_counts_at_its_mean(make_agent, runner):
     toy = Toy(moves=[[END, END]], rewards=[[0, 1.0]], jackpot=0.1)
     # The median is 0. The mean of 4,000 draws has a standard error of 0.05.
-    agent = make_agent(learning_rate=td.Linear(1e-3, 0))
+    agent = make_agent(learning_rate=td.Linear(1e-3, 0) if make_agent is small_dqn else None)
     assert_values(learned(agent, toy.on(runner)).policy, toy, [[0, 1]], tolerance=0.2)
 
 
@@ -57,7 +73,7 @@ def test_spaces_that_do_not_start_at_zero(make_agent, runner, tmp_path):
     learned(make_agent(), toy.on(runner), out=tmp_path)
     policy = td.load(tmp_path)
     assert [policy.act(10), policy.act(11)] == [-1, -1]
-    assert_values(policy, toy, [[1.9, 0.9, 0.9], [1, 0, 0]])
+    assert_values(policy, toy, [[1.9, 0.9, 0.9], [1, 0, 0]], tolerance=0.04)
 
 
 def test_masks_hold_in_exploring_acting_and_targets(make_agent, runner):

@@ -50,6 +50,11 @@ else:
 
 
 print("ready", flush=True)
-start = time.perf_counter()
-solve()
-print(time.perf_counter() - start)
+times = []
+# Quick solves are repeated, since a first touch of fresh memory can outweigh them in a virtual
+# machine. mdpsolver is not, as it may start from its last answer.
+while len(times) < (1 if library == "mdpsolver" else 5) and sum(times) < 1.5:
+    start = time.perf_counter()
+    solve()
+    times.append(time.perf_counter() - start)
+print(np.median(times))

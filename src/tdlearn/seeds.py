@@ -14,6 +14,7 @@ class Stream(enum.IntEnum):
     SELECTION = 3
     FINAL_SCORE = 4
     EVALUATION = 5
+    PROBE = 6
 
 
 def entropy(seed: int, stream: Stream, words: int = 2) -> np.ndarray:

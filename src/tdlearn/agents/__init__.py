@@ -8,11 +8,18 @@ from tdlearn.errors import SettingError, suggestion
 # Name: (module, class, summary). Strings, so that looking an agent up imports no other.
 AGENTS = {
     "dqn": ("dqn", "DQN", "Deep Q-network, for Discrete actions"),
+    "monte-carlo": ("tabular", "MonteCarlo", "A table, from the returns of whole episodes"),
+    "q-learning": ("tabular", "QLearning", "A table of the optimal policy's values"),
+    "sarsa": ("tabular", "SARSA", "A table of the exploring policy's values"),
+    "expected-sarsa": ("tabular", "ExpectedSARSA", "SARSA with less noise"),
+    "double-q-learning": ("tabular", "DoubleQLearning", "Q-learning without upward bias"),
+    "dyna-q": ("tabular", "DynaQ", "Q-learning that also plans in a learned model"),
+    "prioritized-sweeping": ("tabular", "PrioritizedSweeping", "Plans where it matters most"),
 }
 
 
 def agent_class(name: str) -> Any:
-    key = str(name).lower()
+    key = str(name).lower().replace("_", "-")
     if key not in AGENTS:
         raise SettingError(
             f"There is no agent {name!r}.{suggestion(key, AGENTS)} "

@@ -86,6 +86,10 @@ class Agent(Settings, abc.ABC):
         """The policy for an actor whose arrays are NumPy's."""
 
 
+def is_tabular(agent: Any) -> bool:
+    return hasattr(agent, "rule")  # Not isinstance, since importing those agents imports Numba.
+
+
 def check_agent(agent: Any) -> None:
     if isinstance(agent, Agent):
         return

@@ -14,7 +14,9 @@ from tdlearn.errors import FileError
 
 
 def train(
-    agent: Annotated[str | None, Argument(help="dqn, or file.py:Class for your own.")] = None,
+    agent: Annotated[
+        str | None, Argument(help="One from `tdlearn list`, or file.py:Class.")
+    ] = None,
     env: Annotated[str | None, Argument(help="A Gymnasium id, or file.py:name.")] = None,
     steps: Annotated[float | None, Option(metavar="N", help="Environment steps in all.")] = None,
     seed: Annotated[int | None, Option(help="The one seed for all that is random.")] = None,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+import gymnasium as gym
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -147,3 +148,21 @@ class JaxPool(Pool):
     def _to_numpy(self, observations: Any, rows: Any) -> Any:
         space = self._batch.env.observation_space
         return nesting.build(space, lambda leaf: np.asarray(leaf.of(observations))[rows])
+
+
+class AsGymnasium(gym.Env[Any, Any]):
+    """One copy of a `JaxEnv`, for agents that are not compiled by JAX."""
+
+    def __init__(self, env: JaxEnv) -> None:
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self._pool = JaxPool(env, 1)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        seen = self._pool.reset([int(self.np_random.integers(2**31))])
+        return seen.row(self.observation_space, 0)[0], {}
+
+    def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        step = self._pool.step([action], [0])
+        observation, _ = step.reached.row(self.observation_space, 0)
+        return observation, step.rewards[0], step.terminated[0], step.truncated[0], {}

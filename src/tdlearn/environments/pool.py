@@ -6,11 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+import numpy as np
 
 from tdlearn import checks
 from tdlearn.errors import EnvError
 from tdlearn.spaces import nesting
 from tdlearn.spaces.actions import MASK_KEY
+
+_PLAIN = {float, int, np.float64, np.float32}
 
 
 class Seen(NamedTuple):
@@ -19,6 +22,11 @@ class Seen(NamedTuple):
     observations: Any
     masks: Sequence[Any] | None
     """None if no environment gave one. Otherwise an entry is None where one did not."""
+
+    def row(self, space: gym.Space[Any], index: int) -> tuple[Any, Any]:
+        """One observation and its mask."""
+        mask = None if self.masks is None else self.masks[index]
+        return nesting.row(space, self.observations, index), mask
 
     def rows(self, space: gym.Space[Any], which: Sequence[int]) -> "Seen":
         def pick(leaf: nesting.Leaf) -> Any:
@@ -63,6 +71,10 @@ class Pool(abc.ABC):
         result then cover only these.
         """
 
+    def only_copy(self) -> "Copy | None":
+        """The one environment, if the pool has just one and it lives in this process."""
+        return None
+
     def close(self) -> None:  # noqa: B027
         """Close the environments that the pool made."""
 
@@ -88,7 +100,7 @@ class Copy:
         result = self.env.step(action)
         try:
             observation, reward, terminated, truncated, info = result
-            reward = reward if type(reward) is float else checks.scalar("reward", reward)
+            reward = float(reward) if type(reward) in _PLAIN else checks.scalar("reward", reward)
             mask = info.get(MASK_KEY)
         except (AttributeError, TypeError, ValueError) as error:
             raise EnvError(
@@ -136,6 +148,9 @@ class Copies(Pool):
             pairs = [result[-1] or result[:2] for result in results]
             current = self._seen(*zip(*pairs, strict=True))
         return Step(reached, rewards, terminated, truncated, current, infos)
+
+    def only_copy(self) -> Copy | None:
+        return self._copies[0] if self.size == len(self._copies) == 1 else None
 
     def reset_each(self, seeds: Sequence[int]) -> list[tuple[Any, Any]]:
         while len(self._copies) < len(seeds):

@@ -59,7 +59,16 @@ class Source:
     @property
     def model(self) -> Any:
         """The `td.MDP` that the environment samples, if it is one."""
-        return self.first.mdp if isinstance(self.first, ModelEnv) else None
+        base = getattr(self.first, "unwrapped", None)
+        same_spaces = isinstance(base, ModelEnv) and (
+            base.observation_space,
+            base.action_space,
+        ) == (self.observation_space, self.action_space)
+        return base.mdp if same_spaces else None  # type: ignore[union-attr]
+
+    @property
+    def is_id(self) -> bool:
+        return isinstance(self._given, str) and not naming.is_file_reference(self._given)
 
     @property
     def copyable(self) -> bool:
@@ -79,7 +88,7 @@ class Source:
         if isinstance(self.first, JaxEnv):
             return self.first
         stock = type(self.first.unwrapped).__module__.startswith("gymnasium.envs.classic_control")
-        if stock and isinstance(self._given, str) and not gym.spec(self.first.spec.id).kwargs:
+        if stock and self.is_id and not gym.spec(self.first.spec.id).kwargs:
             from tdlearn.environments.twins import TWINS
 
             return TWINS.get(self._given)
@@ -122,6 +131,16 @@ class Source:
             pool = Copies(self._take, size, self.observation_space, self._own_limit)
         self._cleanup.callback(pool.close)
         return pool
+
+    def stepped_pool(self, size: int, workers: int) -> Pool:
+        """Like `pool`, but able to restart episodes also for a `JaxEnv`."""
+        if not isinstance(self.first, JaxEnv):
+            return self.pool(size, workers)
+        from tdlearn.environments.jax_batch import AsGymnasium
+
+        return Copies(
+            functools.partial(AsGymnasium, self.first), size, self.observation_space, self.limit
+        )
 
     def _take(self) -> Any:
         return self._spare.pop() if self._spare else self._another()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from tdlearn.errors import ModelError
 from tdlearn.spaces.labels import Labels, Names
@@ -87,3 +88,11 @@ def settle_endings(
     """
     next_state = np.where(ends & lived_in[next_state], count, next_state)
     return next_state, np.unique(next_state[ends])
+
+
+def reachable(origins: np.ndarray, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """The states that some path along the edges (sources, targets) reaches from `origins`."""
+    from scipy.sparse import csgraph
+
+    graph = sparse.csr_array((np.ones(len(sources)), (sources, targets)), (len(origins),) * 2)
+    return np.isfinite(csgraph.dijkstra(graph, indices=np.flatnonzero(origins), min_only=True))

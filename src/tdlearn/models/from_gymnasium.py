@@ -4,11 +4,9 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Env, spaces
-from scipy import sparse
-from scipy.sparse import csgraph
 
 from tdlearn.errors import ModelError
-from tdlearn.models.draft import END, Draft, Grid, from_outcomes, settle_endings
+from tdlearn.models.draft import END, Draft, Grid, from_outcomes, reachable, settle_endings
 
 _ARROWS = {"FrozenLakeEnv": "←↓→↑", "CliffWalkingEnv": "↑→↓←"}
 
@@ -76,7 +74,7 @@ def draft(env: Any, label: str) -> Draft:
     entered = np.bincount(reached[ends], minlength=count)
     pays = np.bincount(state, columns[4] != 0, count)
     origins = (goes_on + pays > 0) | (entered == 0) if start is None else np.asarray(start) > 0
-    lived_in = _reachable(origins, state[~ends], reached[~ends])
+    lived_in = reachable(origins, state[~ends], reached[~ends])
     reached, terminal = settle_endings(count, reached, ends, lived_in)
 
     added = int(count in terminal)
@@ -96,8 +94,3 @@ def draft(env: Any, label: str) -> Draft:
 def _numbers(space: Any) -> Any:
     numbers = range(int(space.start), int(space.start + space.n))
     return list(numbers) if space.start else numbers
-
-
-def _reachable(origins: np.ndarray, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    graph = sparse.csr_array((np.ones(len(sources)), (sources, targets)), (len(origins),) * 2)
-    return np.isfinite(csgraph.dijkstra(graph, indices=np.flatnonzero(origins), min_only=True))

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from tdlearn.errors import ModelError, suggestion
-from tdlearn.models import cells, sheets
-from tdlearn.models.draft import END, Draft, from_outcomes, settle_endings
+from tdlearn.models import cells, estimating, sheets
+from tdlearn.models.draft import Draft, from_outcomes
 from tdlearn.spaces.labels import Names
 
 _SHARED_COLUMNS = (["state"], ["action"], ["next_state"], ["reward", "cost"])
@@ -49,36 +49,25 @@ def log_draft(source: Any, start_state: Hashable, unexplored: str) -> Draft:
     actions, (action,) = cells.labels(sheet, "action")
     (reward,), ends = cells.numbers(sheet, amount), cells.flags(sheet, "terminated")
 
-    count, kept = len(states), np.ones(len(state), bool)
-    while True:
-        acted_in = np.bincount(state[kept], minlength=count) > 0
-        loose = kept & ~ends & ~acted_in[next_state]
-        if not loose.any():
-            break
+    steps = pd.DataFrame(dict(enumerate([state, action, next_state, reward, ends])))
+    tally = steps.value_counts(sort=False).reset_index()
+    counts = estimating.Counts(*(tally[column].to_numpy() for column in tally))
+    if (loose := counts.loose(len(states))).any():
         if unexplored == "refuse":
-            known = np.bincount(next_state[loose], minlength=count) == 0
+            known = np.bincount(counts.next_state[loose], minlength=len(states)) == 0
             fix = 'pass unexplored="drop" to omit steps into it, or "terminal" to value it at 0'
             raise _dead_end(sheet, states, next_state, known, fix)
-        if unexplored == "terminal":
-            ends |= loose
-        else:
-            kept &= ~loose
-    if not kept.any():
-        raise ModelError(
-            f"Every step in {sheet.name} leads towards a state with no steps of its own."
-        )
+        ending = counts._replace(ends=counts.ends | loose)
+        counts = ending if unexplored == "terminal" else counts.without_loose(len(states))
 
-    next_state, _ = settle_endings(count, next_state, ends, acted_in)
-    used, renumbered = np.unique([state[kept], next_state[kept]], return_inverse=True)
-    states = [states[index] if index < count else END for index in used]
+    used, renumbered = np.unique([counts.state, counts.next_state], return_inverse=True)
     state, next_state = renumbered.reshape(2, -1)
-    steps = pd.DataFrame({"s": state, "a": action[kept], "n": next_state, "r": reward[kept]})
-    tally = steps.value_counts(sort=False).reset_index()
-    share = tally["count"] / tally.groupby(["s", "a"])["count"].transform("sum")
-    columns = tally["s"], tally["a"], tally["n"], share, tally["r"]
-    terminal = np.bincount(state, minlength=len(states)) == 0
-    start = None if start_state is None else _find(Names(states), start_state, "start state")
-    draft = from_outcomes(states, actions, columns, terminal, start)
+    draft = estimating.draft(
+        [states[i] for i in used], actions, counts._replace(state=state, next_state=next_state)
+    )
+    if start_state is not None:
+        start = _find(draft.labels.states, start_state, "start state")
+        draft.start = 1.0 * (np.arange(len(draft.terminal)) == start)
     draft.in_costs = amount == "cost"
     return draft
 

@@ -11,7 +11,7 @@ from tdlearn import checks
 from tdlearn.environments.model_env import ModelEnv
 from tdlearn.errors import ModelError
 from tdlearn.models import from_arrays, from_function
-from tdlearn.models.draft import Draft
+from tdlearn.models.draft import Draft, reachable
 from tdlearn.models.outcomes import checked
 
 _HORIZONS_AN_EPISODE, _EPISODE_STEPS = 5, (100, 1000)
@@ -121,7 +121,7 @@ class MDP:
         from tdlearn.models import from_gymnasium
 
         with Source(env) as source:
-            if source.model is not None:
+            if isinstance(source.first, ModelEnv):
                 return source.model.with_discount(discount)
             return cls.from_draft(from_gymnasium.draft(source.first, source.label), discount)
 
@@ -191,10 +191,19 @@ class MDP:
         """For drawing where an episode starts, which cannot be a terminal state."""
         return (self.start * ~self.terminal).cumsum()
 
+    @cached_property
+    def _can_always_end(self) -> bool:
+        if not self.terminal.any():
+            return False
+        rows = self.outcomes.rows
+        possible = rows.probabilities > 0
+        sources = rows.row_of_entries()[possible] // self.allowed.shape[1]
+        return bool(reachable(self.terminal, rows.next_states[possible], sources).all())
+
     @property
     def episode_steps(self) -> int | None:
-        """Where episodes are cut if no state is terminal: after about 5 / (1 - γ) steps."""
-        if self.terminal.any():
+        """Where episodes are cut, if some state cannot end one: after about 5 / (1 - γ) steps."""
+        if self._can_always_end:
             return None
         steps = _HORIZONS_AN_EPISODE / (1 - self.discount) if self.discount < 1 else math.inf
         return round(min(max(steps, _EPISODE_STEPS[0]), _EPISODE_STEPS[1]))

@@ -15,7 +15,6 @@ from tdlearn.policies import file
 from tdlearn.policies.functions import drawn_from
 from tdlearn.spaces.description import describe
 from tdlearn.spaces.labels import Labels
-from tdlearn.spaces.observations import Observation
 from tdlearn.spaces.task import Task
 
 
@@ -92,12 +91,19 @@ class Policy(abc.ABC):
             tensors["labels"] = self.labels.to_bytes()
         file.write(Path(path), header | settings, tensors)
 
+    def encode(self, observations: Any) -> tuple[Any, int]:
+        """A raw batch in the form that this policy works on, and its length."""
+        observation = self.task.observations.pack(observations)
+        if fault := self.task.observations.fault(observation):
+            raise SpaceError(f"Cannot act: {fault[1]}.")
+        return observation, len(observation.vector)
+
     @abc.abstractmethod
-    def greedy(self, observation: Observation, mask: Array | None) -> np.ndarray:
+    def greedy(self, observation: Any, mask: Array | None) -> np.ndarray:
         """The best allowed action for each of a batch, numbered from 0."""
 
     @abc.abstractmethod
-    def distribution(self, observation: Observation, mask: Array | None) -> np.ndarray:
+    def distribution(self, observation: Any, mask: Array | None) -> np.ndarray:
         """Action probabilities for each of a batch."""
 
     @abc.abstractmethod
@@ -105,7 +111,7 @@ class Policy(abc.ABC):
         """The JSON settings and the arrays that `save` writes."""
 
     def choose(
-        self, observation: Observation, mask: Array | None, rng: np.random.Generator | None
+        self, observation: Any, mask: Array | None, rng: np.random.Generator | None
     ) -> np.ndarray:
         """The environment's actions for a batch that has been `read`."""
         if rng is None:
@@ -120,17 +126,15 @@ class Policy(abc.ABC):
         is_integer = type(observation) is int or isinstance(observation, np.integer)
         return not is_integer or (self.prefers_labels and self.labels.states.numeric)
 
-    def _read_one(self, observation: Any, mask: Any) -> tuple[Observation, Array | None]:
+    def _read_one(self, observation: Any, mask: Any) -> tuple[Any, Array | None]:
         if self.labels and self._is_label(observation):
             observation = self.labels.states.index(observation, "state")
         masks = None if mask is None else [mask]
         return self.read(self.task.observations.stack([observation]), masks)
 
-    def read(self, observations: Any, given_masks: Any) -> tuple[Observation, Array | None]:
+    def read(self, observations: Any, given_masks: Any) -> tuple[Any, Array | None]:
         """A raw batch and its masks, checked, in the form that `greedy` and `distribution` take."""
-        observation = self.task.observations.pack(observations)
-        if fault := self.task.observations.fault(observation):
-            raise SpaceError(f"Cannot act: {fault[1]}.")
+        observation, count = self.encode(observations)
         masks = self.task.masks(observations, given_masks)
         if masks is None:
             if self.task.masked:
@@ -138,8 +142,8 @@ class Policy(abc.ABC):
                     "This policy was trained with action masks, so it needs one to act. Pass "
                     'mask=info["action_mask"] or mask=env.action_masks().'
                 )
-        elif len(masks) != len(observation.vector):
-            raise SpaceError(f"Got {len(masks)} masks for {len(observation.vector)} observations.")
+        elif len(masks) != count:
+            raise SpaceError(f"Got {len(masks)} masks for {count} observations.")
         elif not masks.any(axis=1).all():
             raise SpaceError("Cannot act: the action mask allows no action.")
         return observation, masks

@@ -45,5 +45,5 @@ def load(path: str | os.PathLike[str], agent: Any = None) -> Policy:
         return policy
     except SettingError:
         raise
-    except (KeyError, TypeError, ValueError) as error:
+    except (KeyError, StopIteration, TypeError, ValueError) as error:
         raise file.damaged(path, error) from error

@@ -9,7 +9,8 @@ from tdlearn.arrays import Array
 from tdlearn.policies.base import Policy
 from tdlearn.policies.functions import allowed_only, epsilon_greedy
 from tdlearn.spaces.actions import Actions
-from tdlearn.spaces.observations import Observation, Observations
+from tdlearn.spaces.cells import Cells
+from tdlearn.spaces.observations import Observations
 from tdlearn.spaces.task import Task
 
 
@@ -25,18 +26,22 @@ class TablePolicy(Policy):
     def __init__(
         self,
         task: Task,
+        cells: Cells,
         q: np.ndarray,
         best: np.ndarray,
         epsilon: float = 0.0,
         in_costs: bool = False,
     ) -> None:
         super().__init__(task)
+        self.cells = cells
         self.q, self.best, self.epsilon, self.in_costs = q, best, epsilon, in_costs
 
     @classmethod
     def for_model(cls, mdp: Any, q: np.ndarray, best: np.ndarray) -> Self:
         task = Task(Observations(spaces.Discrete(len(q))), Actions(q.shape[1]))
-        policy = cls(task, q, best.astype(np.int32), in_costs=mdp.in_costs)
+        policy = cls(
+            task, Cells(task.observations.space), q, best.astype(np.int32), in_costs=mdp.in_costs
+        )
         policy.labels, policy.prefers_labels = mdp.labels, True
         return policy
 
@@ -46,12 +51,11 @@ class TablePolicy(Policy):
 
     def q_values(self, observation: Any, mask: Any = None) -> np.ndarray:
         """Each action's value, or its cost if the model was given in costs."""
-        packed, masks = self._read_one(observation, mask)
-        q = allowed_only(self.q[self._rows(packed)], masks)[0]
+        rows, masks = self._read_one(observation, mask)
+        q = allowed_only(self.q[rows], masks)[0]
         return 0.0 - q if self.in_costs else q
 
-    def greedy(self, observation: Observation, mask: Array | None) -> np.ndarray:
-        rows = self._rows(observation)
+    def greedy(self, rows: np.ndarray, mask: Array | None) -> np.ndarray:
         best = self.best[rows]
         if mask is None:
             return best
@@ -59,25 +63,30 @@ class TablePolicy(Policy):
         otherwise = allowed_only(np.maximum(self.q[rows], np.finfo(float).min), mask).argmax(axis=1)
         return np.where(mask[np.arange(len(rows)), best], best, otherwise)
 
-    def distribution(self, observation: Observation, mask: Array | None) -> np.ndarray:
-        allowed = allowed_only(self.q[self._rows(observation)], mask) > -np.inf
-        return epsilon_greedy(self.greedy(observation, mask), allowed, self.epsilon)
+    def distribution(self, rows: np.ndarray, mask: Array | None) -> np.ndarray:
+        allowed = allowed_only(self.q[rows], mask) > -np.inf
+        return epsilon_greedy(self.greedy(rows, mask), allowed, self.epsilon)
+
+    def encode(self, observations: Any) -> tuple[np.ndarray, int]:
+        rows = self.cells.rows(observations)
+        return rows, len(rows)
 
     def contents(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        return {"epsilon": self.epsilon, "in_costs": self.in_costs}, {
-            "q": self.q,
-            "best": self.best,
-        }
+        settings = {"epsilon": self.epsilon, "in_costs": self.in_costs}
+        edges = {f"edges.{number}": one for number, one in enumerate(self.cells.edges)}
+        return settings, {"q": self.q, "best": self.best} | edges
 
     @classmethod
     def from_contents(
         cls, task: Task, header: dict[str, Any], tensors: dict[str, np.ndarray], agent: Any
     ) -> Self:
-        q, best = tensors["q"], tensors["best"]
-        shape = task.observations.input_shape[0], task.actions.count
+        q, best, binned = (
+            tensors["q"],
+            tensors["best"],
+            sum(n.startswith("edges.") for n in tensors),
+        )
+        cells = Cells(task.observations.space, [tensors[f"edges.{i}"] for i in range(binned)])
+        shape = cells.count, task.actions.count
         if q.shape != shape or best.shape != shape[:1] or not np.isin(best, range(shape[1])).all():
             raise ValueError("its table does not fit its spaces")
-        return cls(task, q, best, float(header["epsilon"]), bool(header["in_costs"]))
-
-    def _rows(self, observation: Observation) -> np.ndarray:
-        return observation.vector[:, 0].astype(np.int64)
+        return cls(task, cells, q, best, float(header["epsilon"]), bool(header["in_costs"]))

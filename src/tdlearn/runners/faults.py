@@ -1,26 +1,12 @@
-"""Values from an environment that cannot be learned from."""
+"""Finding, inside compiled code, values from an environment that cannot be learned from."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from tdlearn.arrays import Array
-from tdlearn.errors import EnvError
+from tdlearn.errors import NO_ALLOWED_ACTION, bad_reward, fault_at
 from tdlearn.spaces.task import Block, Task
-
-NO_ACTION = "the action mask allows no action, though the episode has not ended"
-
-
-def bad_reward(value: float) -> str:
-    return f"the reward is {value}, but it must be a finite float32"
-
-
-def error(env: int, step: int, problem: str) -> EnvError:
-    """`step` counts that environment's own steps, with 0 for its first reset."""
-    return EnvError(
-        f"In environment {env} at its step {step:,}, {problem}. Nothing learned from this was "
-        "kept. Fix the environment, or end the episode before it gets there."
-    )
 
 
 def first_in(block: Block, task: Task) -> Array:
@@ -51,5 +37,5 @@ def raise_first(found: np.ndarray, task: Task, first_block: int, block_length: i
     if column < size:
         problem = task.observations.explain(column, value)
     else:
-        problem = bad_reward(value) if after_step else NO_ACTION
-    raise error(env, (first_block + int(faulty[0])) * block_length + time + after_step, problem)
+        problem = bad_reward(value) if after_step else NO_ALLOWED_ACTION
+    raise fault_at(env, (first_block + int(faulty[0])) * block_length + time + after_step, problem)

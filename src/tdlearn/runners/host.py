@@ -6,7 +6,7 @@ from tdlearn.agents.base import Agent
 from tdlearn.environments.pool import Pool
 from tdlearn.policies.base import Policy
 from tdlearn.runners.base import EpisodeCounter, Stretch
-from tdlearn.runners.learner import Learner
+from tdlearn.runners.network_learner import NetworkLearner
 from tdlearn.seeds import Stream, reset_seeds
 from tdlearn.spaces.labels import Labels
 from tdlearn.spaces.task import Task
@@ -22,7 +22,7 @@ class HostRunner:
     ) -> None:
         self._pool, self._labels = pool, labels
         self._current = pool.reset(reset_seeds(seed, Stream.ENVIRONMENT, pool.size))
-        self._learner = Learner(
+        self._learner = NetworkLearner(
             agent,
             task.observations.space,
             task.actions.space,

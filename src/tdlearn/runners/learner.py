@@ -1,88 +1,65 @@
 """An agent for those who own the loop."""
 
-import dataclasses
-from collections.abc import Sequence
+import abc
 from typing import Any
 
-import jax
-import numpy as np
 from gymnasium import Space
 
 from tdlearn import checks
-from tdlearn.agents.base import Agent, check_agent
-from tdlearn.errors import SettingError
+from tdlearn.agents.base import check_agent, is_tabular
 from tdlearn.policies.base import Policy
-from tdlearn.runners.engine import Engine
-from tdlearn.runners.program import Program, restarted
-from tdlearn.runners.recorder import Recorder
-from tdlearn.spaces.task import Block
-
-_NOTHING = object()
 
 
-class Learner:
-    """Acts and learns one step at a time. It learns whenever a block of steps is complete.
+class Learner(abc.ABC):
+    """Acts and learns one step at a time.
 
         action = learner.act(observation)
         next_observation, reward, terminated, truncated, info = env.step(action)
         learner.observe(observation, action, reward, next_observation,
                         terminated=terminated, truncated=truncated)
 
-    `steps` is the planned length of the run, which schedules follow. With `num_envs` above 1,
-    use `act_batch` and `observe_batch`. If there are masks, give one from the first step.
+    `steps` is the planned length of the run, which schedules follow. If there are masks, give one
+    from the first step. A network agent also takes `num_envs`, for `act_batch` and `observe_batch`.
     """
 
-    _carry: Any
-    _carries: bool
-    # What was last acted on, as a batch and alone. It has been read, so it may change in place.
-    _acted_on: Any
-    _acted_on_one: Any
+    steps: int
+    """Transitions observed."""
+    updates: int
+
+    def __new__(cls, agent: Any, *_: Any, **__: Any) -> "Learner":
+        check_agent(agent)
+        if is_tabular(agent):
+            from tdlearn.runners.table_learner import TableLearner
+
+            return super().__new__(TableLearner)
+
+        from tdlearn.runners.network_learner import NetworkLearner
+
+        return super().__new__(NetworkLearner)
 
     def __init__(
         self,
-        agent: Agent,
+        agent: Any,
         observation_space: Space[Any],
         action_space: Space[Any],
         *,
         steps: int,
         seed: int = 0,
-        num_envs: int = 1,
-        masked: bool = False,
     ) -> None:
-        check_agent(agent)
         self.agent = agent.resolved(checks.whole(1)("steps", steps))
-        self.steps = 0
-        """Transitions observed."""
-        self.updates = 0
-        self.metrics: dict[str, Any] = {}
-        """What the agent reported of the latest block."""
         self._seed = checks.whole(0)("seed", seed)
-        task = self.agent.task(observation_space, action_space)
-        self._task = dataclasses.replace(task, num_envs=checks.whole(1)("num_envs", num_envs))
-        self._start(masked or task.mask_in_observation)
+        self._task = self.agent.task(observation_space, action_space)
 
     @property
+    @abc.abstractmethod
     def policy(self) -> Policy:
         """A snapshot of the policy, without exploration."""
-        return self._program.policy(self.agent, self._engine.actor, self.steps)
 
-    @property
-    def state_bytes(self) -> int:
-        """The memory that the replay, the networks and the optimiser take."""
-        return self._engine.state_bytes
-
-    @property
-    def block(self) -> Block:
-        """The block that was just learned from. The next step starts to overwrite it."""
-        return self._recorder.block
-
+    @abc.abstractmethod
     def act(self, observation: Any, mask: Any = None) -> Any:
         """An action to take, exploration included."""
-        batch = self._task.observations.stack([observation])
-        action = self.act_batch(batch, None if mask is None else [mask]).item()
-        self._acted_on_one = observation
-        return action
 
+    @abc.abstractmethod
     def observe(
         self,
         observation: Any,
@@ -95,79 +72,3 @@ class Learner:
         next_mask: Any = None,
     ) -> None:
         """Record a transition. `next_observation` is where the step led, before any reset."""
-        stack = self._task.observations.stack
-        self.observe_batch(
-            self._acted_on if observation is self._acted_on_one else stack([observation]),
-            [action],
-            [checks.scalar("reward", reward)],
-            stack([next_observation]),
-            terminated=[terminated],
-            truncated=[truncated],
-            next_masks=None if next_mask is None else [next_mask],
-        )
-
-    def act_batch(self, observations: Any, masks: Any = None) -> np.ndarray:
-        """An action for each environment, for a batch as vector environments give it."""
-        if masks is not None and not self._task.masked and self.steps == 0:
-            self._start(masked=True)
-        recorder = self._recorder
-        observation, mask = recorder.begin(observations, masks)
-        engine = self._engine
-        actions, self._next_carry = engine.act(
-            engine.actor, observation, mask, engine.noise[recorder.time], self._carry
-        )
-        self._acted_on, self._acted_on_one = observations, _NOTHING
-        return self._task.actions.to_env(actions)
-
-    def observe_batch(
-        self,
-        observations: Any,
-        actions: Any,
-        rewards: Sequence[float],
-        next_observations: Any,
-        *,
-        terminated: Sequence[bool],
-        truncated: Sequence[bool],
-        next_masks: Any = None,
-        valid: Sequence[bool] | None = None,
-    ) -> None:
-        """Record a transition for each environment. `valid` is false for filler steps."""
-        acted = self._acted_on is not _NOTHING
-        if self.steps == 0 and next_masks is not None and not (self._task.masked or acted):
-            self._start(masked=True)
-        recorder, count = self._recorder, self._task.num_envs
-        if not len(actions) == len(rewards) == len(terminated) == len(truncated) == count:
-            raise SettingError(f"Give {count} each of actions, rewards, terminated and truncated.")
-        if observations is not self._acted_on:
-            recorder.begin_without_acting(observations, keep_mask=acted)
-        chosen = self._task.actions.from_env(actions)
-        if (
-            recorder.finish(
-                chosen, rewards, next_observations, terminated, truncated, next_masks, valid
-            )
-            and self._carries
-        ):
-            ended = np.logical_or(terminated, truncated)
-            self._next_carry = restarted(ended, self._first_carries, self._next_carry, np)
-        self._carry = self._next_carry
-        self._acted_on = self._acted_on_one = _NOTHING
-        self.steps += count if valid is None else int(np.count_nonzero(valid))
-        if recorder.time == self._program.block_length:
-            self._learn()
-
-    def _start(self, masked: bool) -> None:
-        self._task = dataclasses.replace(self._task, masked=masked)
-        program = self._program = Program.of(self.agent, self._task)
-        self._engine: Any = None  # Frees any earlier replay first.
-        self._engine = Engine(self.agent, program, self._seed)
-        self._recorder = Recorder(self._task, self._engine.block)
-        self._carry = self._next_carry = self._first_carries = jax.device_get(
-            program.first_carries()
-        )
-        self._carries = bool(jax.tree.leaves(self._carry))
-        self._acted_on = self._acted_on_one = _NOTHING
-
-    def _learn(self) -> None:
-        self._recorder.seal()
-        self.metrics = self._engine.learn(self.steps)
-        self.updates += self.metrics["updates"]

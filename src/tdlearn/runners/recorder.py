@@ -7,12 +7,9 @@ from typing import Any
 import numpy as np
 
 from tdlearn.arrays import Array
-from tdlearn.errors import SpaceError
-from tdlearn.runners import faults
+from tdlearn.errors import LARGEST_REWARD, NO_ALLOWED_ACTION, SpaceError, bad_reward, fault_at
 from tdlearn.spaces.observations import Observation
 from tdlearn.spaces.task import Block, Task
-
-_LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 
 class Recorder:
@@ -40,7 +37,7 @@ class Recorder:
             return self._observation, None
         mask = self.block.mask[self.time] = self._read_masks(observations, masks, None)
         if not (can_act := mask.any(axis=1)).all():
-            raise faults.error(int(can_act.argmin()), self._taken, faults.NO_ACTION)
+            raise fault_at(int(can_act.argmin()), self._taken, NO_ALLOWED_ACTION)
         return self._observation, mask
 
     def begin_without_acting(self, observations: Any, keep_mask: bool) -> None:
@@ -62,9 +59,9 @@ class Recorder:
     ) -> bool:
         """Record the rest of the transition. Returns whether any episode ended."""
         after = self._read(next_observations, 1)
-        if not math.hypot(*rewards) <= _LARGEST_REWARD:
+        if not math.hypot(*rewards) <= LARGEST_REWARD:
             env = int(np.argmax(np.abs(rewards)))
-            raise faults.error(env, self._taken + 1, faults.bad_reward(rewards[env]))
+            raise fault_at(env, self._taken + 1, bad_reward(rewards[env]))
         if self.block.next_mask is not None:
             masks = self._read_masks(next_observations, next_masks, terminated)
             self.block.next_mask[self.time] = masks
@@ -102,7 +99,7 @@ class Recorder:
                 f"Got {len(observation.vector)} observations for num_envs={self._task.num_envs}."
             )
         if fault := self._observations.fault(observation):
-            raise faults.error(fault[0], self._taken + steps_ahead, fault[1])
+            raise fault_at(fault[0], self._taken + steps_ahead, fault[1])
         return observation
 
     def _read_masks(
@@ -116,9 +113,7 @@ class Recorder:
             for env, mask in enumerate(masks):
                 if mask is None and (terminated is None or not terminated[env]):
                     step = self._taken + (terminated is not None)
-                    raise faults.error(
-                        env, step, "there is no action mask, though there was before"
-                    )
+                    raise fault_at(env, step, "there is no action mask, though there was before")
             masks = [np.ones(task.actions.count, bool) if mask is None else mask for mask in masks]
         return task.masks(observations, masks)
 

@@ -3,26 +3,18 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from gymnasium import Space
 
 from tdlearn import checks
 from tdlearn.environments.jax_env import JaxEnv
-from tdlearn.environments.pool import Seen
 from tdlearn.environments.source import Source
-from tdlearn.errors import EnvError, SettingError, SpaceError
+from tdlearn.errors import EnvError
 from tdlearn.policies.base import Policy
-from tdlearn.policies.functions import accepts_mask, drawn_from
 from tdlearn.seeds import Stream, entropy, reset_seeds
-from tdlearn.spaces import nesting
-from tdlearn.spaces.actions import MASK_KEY, holds_mask
-from tdlearn.spaces.description import layout
+from tdlearn.training.choosers import Chooser, chooser
 from tdlearn.training.scores import Evaluation
-
-Chooser: TypeAlias = Callable[[Seen, int], Sequence[Any]]
-"""Gives the actions for a batch of that many observations."""
 
 DEFAULT_CAP = 50_000  # Above a year of quarter-hours, and a whole Atari game.
 _COPIES, _JAX_COPIES = 8, 128
@@ -50,10 +42,7 @@ def evaluate(
     workers, sample = checks.whole(1)("workers", workers), checks.flag("sample", sample)
     rng = np.random.default_rng(entropy(seed, Stream.AGENT)) if sample else None
     with Source(env, cap) as source:
-        if isinstance(policy, Policy):
-            choose = policy_chooser(policy, source, rng)
-        else:
-            choose = _function_chooser(policy, source, sample)
+        choose = chooser(policy, source, rng)
         arena = Arena(source, workers, cap or (None if source.limit else DEFAULT_CAP))
         return arena.play(choose, reset_seeds(seed, Stream.EVALUATION, episodes))
 
@@ -100,57 +89,3 @@ class Arena:
             )
             playing = [playing[row] for row in going]
         return Evaluation(np.array(returns), lengths, infos, cut, np.array(seeds))
-
-
-def policy_chooser(
-    policy: Policy, source: Source, rng: np.random.Generator | None = None
-) -> Chooser:
-    model = source.model
-    if model is None or policy.labels in (None, model.labels):
-        check_fit(policy.observation_space, policy.action_space, source)
-        return lambda seen, _: policy.choose(*policy.read(*seen), rng).tolist()
-
-    # Another version of the model may number the same states and actions differently.
-    from tdlearn.solvers.choices import choices
-
-    table = choices(model, policy, sample=rng is not None)
-    if rng is None:
-        return lambda seen, _: table[seen.observations].tolist()
-    return lambda seen, _: drawn_from(table[seen.observations], rng).tolist()
-
-
-def check_fit(observation_space: Space[Any], action_space: Space[Any], source: Source) -> None:
-    for what, ours, theirs in (
-        ("observation", observation_space, source.observation_space),
-        ("action", action_space, source.action_space),
-    ):
-        if layout(ours) != layout(theirs):
-            raise SpaceError(
-                f"The policy's {what} space is {ours}, but {source.label} has {theirs}. "
-                "Use an environment like the one that the policy is trained on."
-            )
-
-
-def _function_chooser(function: Any, source: Source, sample: bool) -> Chooser:
-    if not callable(function):
-        raise SettingError(
-            f"{function!r} is not a policy. Pass run.policy, td.load(path) or a function of the "
-            "observation."
-        )
-    if sample:
-        raise SettingError("sample=True needs a tdlearn policy. A function does its own sampling.")
-    space, wants_mask = source.observation_space, accepts_mask(function)
-    labels = source.model.labels if source.is_model else None
-
-    def act(seen: Seen, row: int) -> Any:
-        observation = nesting.row(space, seen.observations, row)
-        keywords = {}
-        if wants_mask:
-            own = observation[MASK_KEY] if holds_mask(space) else None
-            mask = own if seen.masks is None else seen.masks[row]
-            keywords["mask"] = None if mask is None else np.array(mask, bool)
-        if labels is None:
-            return function(observation, **keywords)
-        return labels.actions.index(function(labels.states[observation], **keywords), "action")
-
-    return lambda seen, count: [act(seen, row) for row in range(count)]

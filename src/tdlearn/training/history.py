@@ -15,7 +15,8 @@ class History(Mapping[str, np.ndarray]):
 
     `step`, `seconds`, `updates` and `episodes` are totals so far. `episode_return`,
     `episode_length` and the agent's metrics are means since the row before. `evaluation` is the
-    policy's score, and each scheduled setting has a column with its value.
+    policy's score, and `suboptimality` its exact loss where the model is known. Each
+    scheduled setting has a column with its value.
     """
 
     def __init__(self, columns: dict[str, np.ndarray]) -> None:
@@ -42,13 +43,18 @@ class Ledger:
     """
 
     def __init__(
-        self, steps: int, evaluations: int, schedules: Mapping[str, Callable[..., np.ndarray]]
+        self,
+        steps: int,
+        evaluations: int,
+        scores: list[str],
+        schedules: Mapping[str, Callable[..., np.ndarray]],
     ) -> None:
         turns = max(1, min(evaluations, steps))
         self._rows_a_turn = -(-_LEAST_ROWS // turns)
         self._planned, self._rows, self._schedules = steps, turns * self._rows_a_turn, schedules
         self._sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(self._rows))
-        self._seconds, self._scores = np.zeros(self._rows), np.full(self._rows, np.nan)
+        self._seconds = np.zeros(self._rows)
+        self._scores = {name: np.full(self._rows, np.nan) for name in scores}
         self._metrics: list[str] = []
         self._steps = self._row = 0
         self._clock = 0.0
@@ -80,8 +86,8 @@ class Ledger:
         np.maximum.at(self._seconds, rows, times)
         self._steps, self._row, self._clock = int(stretch.steps[-1]), rows[-1], seconds
 
-    def add_score(self, score: float) -> None:
-        self._scores[self._row] = score
+    def add_score(self, name: str, score: float) -> None:
+        self._scores[name][self._row] = score
 
     def history(self, finished: bool = True) -> History:
         """The rows so far. Until the run has `finished`, an incomplete last row is left out."""
@@ -102,7 +108,7 @@ class Ledger:
             "episodes": total("episodes"),
             "episode_return": mean("returns", "episodes"),
             "episode_length": mean("lengths", "episodes"),
-            "evaluation": self._scores,
+            **self._scores,
         }
         columns |= {name: mean(f"sum of {name}", "updates") for name in self._metrics}
         columns |= {name: line(columns["step"]) for name, line in self._schedules.items()}

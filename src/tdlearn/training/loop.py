@@ -30,6 +30,7 @@ class Loop:
         runner: Runner,
         options: Options,
         selector: Selector | None,
+        suboptimality: Callable[[Policy], float] | None,
         folder: RunFolder | None,
         display: Progress,
         callback: Callable[[Run], bool | None] | None,
@@ -37,9 +38,11 @@ class Loop:
     ) -> None:
         self._runner, self._options, self._selector = runner, options, selector
         self._folder, self._display, self._callback = folder, display, callback
-        self._began = began
+        self._suboptimality, self._began = suboptimality, began
         schedules = {k: v for k, v in agent.settings().items() if isinstance(v, Linear)}
-        self._ledger = Ledger(options.steps, options.evaluations if selector else 0, schedules)
+        scores = ["evaluation"] + ["suboptimality"] * bool(suboptimality)
+        turns = options.evaluations if selector or suboptimality else 0
+        self._ledger = Ledger(options.steps, turns, scores, schedules)
         self._updates = 0
         self._pace = 1
         self._scored_at = -1
@@ -70,6 +73,8 @@ class Loop:
         self._advance(report_at if self._callback else evaluate_at)
 
         done, reason = runner.steps >= options.steps, None
+        if self._suboptimality and runner.steps >= evaluate_at:
+            ledger.add_score("suboptimality", self._suboptimality(runner.policy))
         selector = self._selector
         if selector and runner.steps >= evaluate_at and (done or selector.has_time(runner.steps)):
             score = self._evaluate(selector)
@@ -104,7 +109,7 @@ class Loop:
         policy = self._runner.policy
         score = selector.consider(policy, self._runner.steps)
         self._scored_at = self._runner.steps
-        self._ledger.add_score(score)
+        self._ledger.add_score("evaluation", score)
         if self._folder and selector.best is policy:
             self._folder.save_policy(policy)
         return score
@@ -133,6 +138,7 @@ class Loop:
             seconds=self._seconds(),
             stop_reason=reason,
             runner=self._runner.name,
+            make_model=getattr(self._runner, "learned_model", lambda: None)(),
             out=self._folder.path if self._folder else None,
         )
 

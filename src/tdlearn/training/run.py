@@ -1,7 +1,10 @@
 """The result of training."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from tdlearn.policies.base import Policy
 from tdlearn.training.history import History
@@ -24,8 +27,14 @@ class Run:
     stop_reason: str | None
     """"steps", "stop_at", "max_seconds" or "callback"; None while the run goes on."""
     runner: str
-    """"compiled" or "host"."""
+    """One of "compiled", "host" and "numba"."""
     out: Path | None
+    make_model: Callable[[], Any] | None = None
+
+    @cached_property
+    def model(self) -> Any:
+        """The `td.MDP` that the agent learned, or None if it learns none."""
+        return None if self.make_model is None else self.make_model()
 
     @property
     def score(self) -> float | None:

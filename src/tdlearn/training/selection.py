@@ -5,7 +5,8 @@ import math
 from tdlearn.environments.source import Source
 from tdlearn.policies.base import Policy
 from tdlearn.seeds import Stream, reset_seeds
-from tdlearn.training.evaluation import DEFAULT_CAP, Arena, policy_chooser
+from tdlearn.training.choosers import chooser
+from tdlearn.training.evaluation import DEFAULT_CAP, Arena
 from tdlearn.training.scores import Evaluation
 
 _SELECTION_SHARE = 0.7  # Of the training steps. The final score gets what is left.
@@ -53,7 +54,7 @@ class Selector:
     def _play(self, policy: Policy, stream: Stream, wanted: int, allowance: float) -> Evaluation:
         seeds, choose = (
             reset_seeds(self._seed, stream, wanted),
-            policy_chooser(policy, self._source),
+            chooser(policy, self._source),
         )
         if self._episodes:
             return self._arena.play(choose, seeds)

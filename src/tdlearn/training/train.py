@@ -2,19 +2,22 @@
 
 import contextlib
 import dataclasses
+import math
 import os
 import time
 from collections.abc import Callable
 from typing import Any
 
 from tdlearn import checks
-from tdlearn.agents.base import Agent, check_agent
+from tdlearn.agents.base import check_agent, is_tabular
 from tdlearn.environments.source import Source
-from tdlearn.errors import SettingError
+from tdlearn.errors import ModelError, SettingError
+from tdlearn.models.known import known_model
+from tdlearn.policies.base import Policy
 from tdlearn.runners.base import Runner
 from tdlearn.spaces.task import Task
 from tdlearn.training import config
-from tdlearn.training.evaluation import check_fit
+from tdlearn.training.choosers import check_fit
 from tdlearn.training.folder import RunFolder
 from tdlearn.training.loop import Loop
 from tdlearn.training.options import Options
@@ -22,9 +25,11 @@ from tdlearn.training.progress import Progress
 from tdlearn.training.run import Run
 from tdlearn.training.selection import Selector
 
+_MOST_OUTCOMES_TO_SOLVE = 2_000_000
+
 
 def train(
-    agent: Agent,
+    agent: Any,
     env: Any,
     *,
     steps: int | None = None,
@@ -85,30 +90,42 @@ def train(
         task = agent.task(source.observation_space, source.action_space)
         task = dataclasses.replace(task, num_envs=count)
         selector = _selector(source, eval_env, options, stack)
-        runner = _runner(agent, task, source, options)
+        model = known_model(source, getattr(agent, "discount", agent.default_discount))
+        runner = _runner(agent, task, source, model, options)
+        exact = None if model is None else _loss_in(model)
         if folder:
             folder.claim(config.to_toml(agent, env, eval_env, options))
         title = f"{type(agent).__name__} on {source.label}"
         display = stack.enter_context(Progress(title, options.steps, runner, shown=progress))
-        return Loop(agent, runner, options, selector, folder, display, callback, began).run()
+        return Loop(agent, runner, options, selector, exact, folder, display, callback, began).run()
 
 
-def _runner(agent: Agent, task: Task, source: Source, options: Options) -> Runner:
-    if jax_env := source.jax_env():
+def _runner(agent: Any, task: Task, source: Source, model: Any, options: Options) -> Runner:
+    steps, workers, seed = options.steps, options.workers, options.seed
+    if is_tabular(agent):
+        if model is not None and (source.is_model or source.is_id) and task.num_envs == 1:
+            from tdlearn.runners.tables import ModelRunner
+
+            return ModelRunner(agent, task, source, model, seed)
+    elif jax_env := source.jax_env():
         from tdlearn.runners.compiled import CompiledRunner
 
-        return CompiledRunner(agent, task, jax_env, source.limit, options.seed)
+        return CompiledRunner(agent, task, jax_env, source.limit, seed)
+
+    if source.copyable and workers > task.num_envs:
+        raise SettingError(
+            f"workers is {workers}, but there are only {task.num_envs} environments to "
+            f"step. Set num_envs to {workers} or a multiple of it."
+        )
+    if is_tabular(agent):
+        from tdlearn.runners.tables import LoopRunner
+
+        return LoopRunner(agent, task, source, steps, workers, seed)
 
     from tdlearn.runners.host import HostRunner
 
-    if source.copyable and options.workers > task.num_envs:
-        raise SettingError(
-            f"workers is {options.workers}, but there are only {task.num_envs} environments to "
-            f"step. Set num_envs to {options.workers} or a multiple of it."
-        )
-    pool = source.pool(task.num_envs, options.workers)
     labels = source.model and source.model.labels
-    return HostRunner(agent, task, pool, options.steps, options.seed, labels)
+    return HostRunner(agent, task, source.pool(task.num_envs, workers), steps, seed, labels)
 
 
 def _selector(
@@ -134,3 +151,24 @@ def _selector(
             )
     workers = options.workers if judged_on.fits_workers else 1
     return Selector(judged_on, options.steps, options.seed, options.eval_episodes, workers)
+
+
+def _loss_in(model: Any) -> Callable[[Policy], float] | None:
+    """A policy's exact suboptimality, unless the model is too large or has no finite optimum."""
+    if len(model.outcomes.rows.probabilities) > _MOST_OUTCOMES_TO_SOLVE:
+        return None
+
+    from tdlearn.solvers.evaluation import optimal_start_value, value_lost
+
+    try:
+        optimum = optimal_start_value(model)
+    except ModelError:
+        return None
+
+    def lost(policy: Policy) -> float:
+        try:
+            return value_lost(model, optimum, policy)
+        except ModelError:  # This policy has no definite value.
+            return math.nan
+
+    return lost

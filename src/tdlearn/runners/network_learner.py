@@ -1,0 +1,149 @@
+"""The `Learner` of an agent with a network."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from tdlearn import checks
+from tdlearn.errors import SettingError
+from tdlearn.policies.base import Policy
+from tdlearn.runners.engine import Engine
+from tdlearn.runners.learner import Learner
+from tdlearn.runners.program import Program, restarted
+from tdlearn.runners.recorder import Recorder
+from tdlearn.spaces.task import Block
+
+_NOTHING = object()
+
+
+class NetworkLearner(Learner):
+    """Learns whenever a block of steps is complete."""
+
+    _carry: Any
+    _carries: bool
+    # What was last acted on, as a batch and alone. It has been read, so it may change in place.
+    _acted_on: Any
+    _acted_on_one: Any
+
+    def __init__(
+        self, *arguments: Any, num_envs: int = 1, masked: bool = False, **keywords: Any
+    ) -> None:
+        super().__init__(*arguments, **keywords)
+        self.steps = self.updates = 0
+        self.metrics: dict[str, Any] = {}
+        """What the agent reported of the latest block."""
+        task = self._task = dataclasses.replace(
+            self._task, num_envs=checks.whole(1)("num_envs", num_envs)
+        )
+        self._start(masked or task.mask_in_observation)
+
+    @property
+    def policy(self) -> Policy:
+        return self._program.policy(self.agent, self._engine.actor, self.steps)
+
+    @property
+    def state_bytes(self) -> int:
+        """The memory that the replay, the networks and the optimiser take."""
+        return self._engine.state_bytes
+
+    @property
+    def block(self) -> Block:
+        """The block that was just learned from. The next step starts to overwrite it."""
+        return self._recorder.block
+
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        batch = self._task.observations.stack([observation])
+        action = self.act_batch(batch, None if mask is None else [mask]).item()
+        self._acted_on_one = observation
+        return action
+
+    def observe(
+        self,
+        observation: Any,
+        action: Any,
+        reward: float,
+        next_observation: Any,
+        *,
+        terminated: bool,
+        truncated: bool,
+        next_mask: Any = None,
+    ) -> None:
+        stack = self._task.observations.stack
+        self.observe_batch(
+            self._acted_on if observation is self._acted_on_one else stack([observation]),
+            [action],
+            [checks.scalar("reward", reward)],
+            stack([next_observation]),
+            terminated=[terminated],
+            truncated=[truncated],
+            next_masks=None if next_mask is None else [next_mask],
+        )
+
+    def act_batch(self, observations: Any, masks: Any = None) -> np.ndarray:
+        """An action for each environment, for a batch as vector environments give it."""
+        if masks is not None and not self._task.masked and self.steps == 0:
+            self._start(masked=True)
+        recorder = self._recorder
+        observation, mask = recorder.begin(observations, masks)
+        engine = self._engine
+        actions, self._next_carry = engine.act(
+            engine.actor, observation, mask, engine.noise[recorder.time], self._carry
+        )
+        self._acted_on, self._acted_on_one = observations, _NOTHING
+        return self._task.actions.to_env(actions)
+
+    def observe_batch(
+        self,
+        observations: Any,
+        actions: Any,
+        rewards: Sequence[float],
+        next_observations: Any,
+        *,
+        terminated: Sequence[bool],
+        truncated: Sequence[bool],
+        next_masks: Any = None,
+        valid: Sequence[bool] | None = None,
+    ) -> None:
+        """Record a transition for each environment. `valid` is false for filler steps."""
+        acted = self._acted_on is not _NOTHING
+        if self.steps == 0 and next_masks is not None and not (self._task.masked or acted):
+            self._start(masked=True)
+        recorder, count = self._recorder, self._task.num_envs
+        if not len(actions) == len(rewards) == len(terminated) == len(truncated) == count:
+            raise SettingError(f"Give {count} each of actions, rewards, terminated and truncated.")
+        if observations is not self._acted_on:
+            recorder.begin_without_acting(observations, keep_mask=acted)
+        chosen = self._task.actions.from_env(actions)
+        if (
+            recorder.finish(
+                chosen, rewards, next_observations, terminated, truncated, next_masks, valid
+            )
+            and self._carries
+        ):
+            ended = np.logical_or(terminated, truncated)
+            self._next_carry = restarted(ended, self._first_carries, self._next_carry, np)
+        self._carry = self._next_carry
+        self._acted_on = self._acted_on_one = _NOTHING
+        self.steps += count if valid is None else int(np.count_nonzero(valid))
+        if recorder.time == self._program.block_length:
+            self._learn()
+
+    def _start(self, masked: bool) -> None:
+        self._task = dataclasses.replace(self._task, masked=masked)
+        program = self._program = Program.of(self.agent, self._task)
+        self._engine: Any = None  # Frees any earlier replay first.
+        self._engine = Engine(self.agent, program, self._seed)
+        self._recorder = Recorder(self._task, self._engine.block)
+        self._carry = self._next_carry = self._first_carries = jax.device_get(
+            program.first_carries()
+        )
+        self._carries = bool(jax.tree.leaves(self._carry))
+        self._acted_on = self._acted_on_one = _NOTHING
+
+    def _learn(self) -> None:
+        self._recorder.seal()
+        self.metrics = self._engine.learn(self.steps)
+        self.updates += self.metrics["updates"]

@@ -1,0 +1,77 @@
+"""The Python loop between environments and a tabular `Stepper`."""
+
+from typing import Any
+
+import numpy as np
+
+from tdlearn.environments.pool import Copy, Seen
+from tdlearn.environments.source import Source
+from tdlearn.seeds import Stream, entropy, reset_seeds
+from tdlearn.spaces.task import Task
+from tdlearn.tabular.core import NO_ACTION
+from tdlearn.tabular.stepper import Stepper
+
+_FEWEST_PROBES, _MOST_PROBES = 200, 5000
+
+
+class Player:
+    """One plain environment is stepped directly, since batching would cost more than learning."""
+
+    def __init__(self, source: Source, task: Task, workers: int) -> None:
+        self._task, self._space = task, source.observation_space
+        self._pool = source.stepped_pool(task.num_envs, workers)
+        self._one: Copy | None = None
+
+    def at_random(self, steps: int, seed: int) -> list[Any]:
+        """Observations from random play, which is not learned from."""
+        task, rng, observations = self._task, np.random.default_rng(entropy(seed, Stream.PROBE)), []
+        seen = self._pool.reset(reset_seeds(seed, Stream.PROBE, task.num_envs))
+        while len(observations) < min(max(steps, _FEWEST_PROBES), _MOST_PROBES):
+            observations += [observation for observation, _ in self._each(seen)]
+            masks, scores = task.masks(*seen), 1 + rng.random((task.num_envs, task.actions.count))
+            actions = (scores if masks is None else scores * masks).argmax(axis=1)
+            seen = self._pool.step(task.actions.to_env(actions).tolist()).current
+        return observations
+
+    def start(self, stepper: Stepper, seed: int) -> None:
+        seen = self._pool.reset(reset_seeds(seed, Stream.ENVIRONMENT, len(stepper.lanes)))
+        for lane, shown in zip(stepper.lanes, self._each(seen), strict=True):
+            stepper.place(lane, *shown)
+        self._one = self._pool.only_copy()
+
+    def play(self, stepper: Stepper, steps: int) -> None:
+        """Take at least `steps` steps."""
+        if self._one is None:
+            until = stepper.steps + steps
+            while stepper.steps < until:
+                self._step_all(stepper)
+            return
+        lane, step, advance, first = (
+            stepper.lanes[0],
+            self._one.step,
+            stepper.advance,
+            self._task.actions.start,
+        )
+        for _ in range(steps):
+            observation, mask, reward, terminated, truncated, _, _ = step(
+                lane.action + first, False
+            )
+            if advance(lane, observation, mask, reward, terminated, truncated):
+                stepper.place(lane, *self._one.reset())
+
+    def _step_all(self, stepper: Stepper) -> None:
+        first = self._task.actions.start
+        step = self._pool.step([lane.action + first for lane in stepper.lanes])
+        outcomes = zip(
+            stepper.lanes, self._each(step.reached), self._each(step.current), strict=True
+        )
+        for i, (lane, reached, current) in enumerate(outcomes):
+            filler = step.valid is not None and not step.valid[i]
+            flags = bool(step.terminated[i]), bool(step.truncated[i])
+            if filler:
+                lane.action = NO_ACTION
+            if filler or stepper.advance(lane, *reached, float(step.rewards[i]), *flags):
+                stepper.place(lane, *current)
+
+    def _each(self, seen: Seen) -> list[tuple[Any, Any]]:
+        return [seen.row(self._space, index) for index in range(self._task.num_envs)]

@@ -1,0 +1,140 @@
+"""Feeding a rule one step at a time, from Python."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tdlearn.errors import LARGEST_REWARD, NO_ALLOWED_ACTION, SpaceError, bad_reward, fault_at
+from tdlearn.spaces.actions import MASK_KEY
+from tdlearn.spaces.cells import Cells
+from tdlearn.spaces.task import Task
+from tdlearn.tabular import loops
+from tdlearn.tabular.core import NO_ACTION, Rates, Table, horizon
+from tdlearn.tabular.planning import with_room
+
+BLOCK_STEPS = 100
+"""Schedules move on once in this many steps."""
+
+
+class Lane:
+    """Where one environment stands."""
+
+    __slots__ = ("action", "age", "earned", "number", "state", "taken")
+
+    def __init__(self, number: int) -> None:
+        self.number, self.state, self.action = number, 0, NO_ACTION
+        self.age, self.earned, self.taken = 0, 0.0, 0
+
+
+class Stepper:
+    """`settings_at(steps)` gives rows of (discount, epsilon, learning rate)."""
+
+    def __init__(
+        self,
+        rule: Any,
+        table: Table,
+        task: Task,
+        cells: Cells,
+        settings_at: Callable[[np.ndarray], np.ndarray],
+    ) -> None:
+        self.rule, self.table, self._task = rule, table, task
+        self.lanes = [Lane(number) for number in range(task.num_envs)]
+        self.masked = task.mask_in_observation
+        self.steps = self._terminations = 0
+        self.totals = [0, 0.0, 0]
+        """Episodes, and the sums of their returns and lengths, since this was last cleared."""
+        self._find, self._settings_at = cells.finder(), settings_at
+        self._seen_masks: dict[int, bytes] = {}
+        self._start_block()
+        state = self.rule, table, self._rates
+        self._first_action = loops.direct(loops.first_action, *state, 0)
+        self._one_step = loops.direct(loops.one_step, *state, 0, 0, 0, 0.0, 0, False, False)
+
+    def place(self, lane: Lane, observation: Any, mask: Any) -> None:
+        """Put a lane at an observation, keeping any action that was already chosen for it."""
+        state = self._see(lane, observation, mask, 0, terminated=False)
+        if (
+            lane.action == NO_ACTION
+            or lane.state != state
+            or not self.table.allowed[state, lane.action]
+        ):
+            lane.state, lane.action = (
+                state,
+                self._first_action(self.rule, self.table, self._rates, state),
+            )
+        if lane.action == NO_ACTION:
+            raise fault_at(lane.number, lane.taken, NO_ALLOWED_ACTION)
+
+    def advance(
+        self,
+        lane: Lane,
+        observation: Any,
+        mask: Any,
+        reward: float,
+        terminated: bool,
+        truncated: bool,
+    ) -> bool:
+        """Learn from the lane's action, and choose its next. Returns whether the episode ended."""
+        if not -LARGEST_REWARD <= reward <= LARGEST_REWARD:
+            raise fault_at(lane.number, lane.taken + 1, bad_reward(reward))
+        reached, ended = self._see(lane, observation, mask, 1, terminated), terminated or truncated
+        lane.action = self._one_step(
+            self.rule,
+            self.table,
+            self._rates,
+            lane.number,
+            lane.state,
+            lane.action,
+            reward,
+            reached,
+            terminated,
+            ended,
+        )
+        lane.state = reached
+        lane.age += 1
+        lane.taken += 1
+        lane.earned += reward
+        self.steps += 1
+        if ended:
+            episodes, returns, lengths = self.totals
+            self.totals = [episodes + 1, returns + lane.earned, lengths + lane.age]
+            self._terminations += terminated
+            lane.age, lane.earned = 0, 0.0
+        if self.steps % BLOCK_STEPS == 0:
+            self._start_block()
+        if lane.action == NO_ACTION and not ended:
+            raise fault_at(lane.number, lane.taken, NO_ALLOWED_ACTION)
+        return ended
+
+    def _start_block(self) -> None:
+        discount, epsilon, learning_rate = self._settings_at(np.array([self.steps]))[0].tolist()
+        ahead = horizon(discount, self.steps, self._terminations)
+        self._rates = Rates(discount, epsilon, learning_rate, float(ahead))
+        self.rule = with_room(self.rule, BLOCK_STEPS)
+
+    def _see(self, lane: Lane, observation: Any, mask: Any, ahead: int, terminated: bool) -> int:
+        try:
+            state = self._find(observation)
+            if (self.masked or mask is not None) and not terminated:
+                # Checking a mask takes longer than learning, and a state's seldom changes.
+                plain = type(mask) is np.ndarray and not self._task.mask_in_observation
+                key = mask.tobytes() if plain else self._mask_key(observation, mask)
+                if self._seen_masks.get(state) != key:
+                    self._note_mask(state, observation, mask)
+                    self._seen_masks[state] = key
+        except SpaceError as error:
+            raise fault_at(lane.number, lane.taken + ahead, str(error)) from None
+        return state
+
+    def _mask_key(self, observation: Any, mask: Any) -> bytes:
+        own = observation.get(MASK_KEY) if self._task.mask_in_observation else None
+        if mask is None and own is None:
+            raise SpaceError("there is no action mask, though there was before")
+        return b"".join(np.asarray(one).tobytes() for one in (own, mask) if one is not None)
+
+    def _note_mask(self, state: int, observation: Any, mask: Any) -> None:
+        task, self.masked = self._task, True
+        batch = {MASK_KEY: [observation[MASK_KEY]]} if task.mask_in_observation else None
+        masks: Any = task.masks(batch, None if mask is None else [mask])
+        self.table.allowed[state] = masks[0]
