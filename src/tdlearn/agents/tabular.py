@@ -167,7 +167,7 @@ class DynaQ(TabularAgent):
 
 
 class PrioritizedSweeping(TabularAgent):
-    """Learns a model, and backs up first where values would change most. The model is `run.model`."""
+    """Learns a model, `run.model`, and backs up first where values would change most."""
 
     rule_bytes_a_pair: ClassVar[int] = 52
 

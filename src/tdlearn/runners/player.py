@@ -24,7 +24,8 @@ class Player:
 
     def at_random(self, steps: int, seed: int) -> list[Any]:
         """Observations from random play, which is not learned from."""
-        task, rng, observations = self._task, np.random.default_rng(entropy(seed, Stream.PROBE)), []
+        task, rng = self._task, np.random.default_rng(entropy(seed, Stream.PROBE))
+        observations: list[Any] = []
         seen = self._pool.reset(reset_seeds(seed, Stream.PROBE, task.num_envs))
         while len(observations) < min(max(steps, _FEWEST_PROBES), _MOST_PROBES):
             observations += [observation for observation, _ in self._each(seen)]

@@ -61,7 +61,8 @@ class _TableRunner:
         # Only the total is counted, so it is spread evenly over the blocks.
         updates = np.diff((made - self._updates) * np.arange(len(steps) + 1) // len(steps))
         self._updates = made
-        return Stretch(steps, *totals.T, {"updates": updates})
+        episodes, returns, lengths = totals.T
+        return Stretch(steps, episodes, returns, lengths, {"updates": updates})
 
 
 def _counted_model(
@@ -137,7 +138,7 @@ class LoopRunner(_TableRunner):
         return self._stepper.steps
 
     @property
-    def _rule(self) -> Any:  # type: ignore[override]
+    def _rule(self) -> Any:
         return self._stepper.rule
 
     @property

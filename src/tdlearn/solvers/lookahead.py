@@ -107,7 +107,8 @@ class UCT:
         if not root.actions:
             raise ModelError(f"The state {start!r} is terminal, so there is no action to choose.")
         for _ in range(self.simulations):
-            node, state, path, is_new = root, start, [], False
+            node, state, is_new = root, start, False
+            path: list[tuple[_Node, int, float]] = []
             while node.actions and len(path) < self.depth and not is_new:
                 choice = node.select(self.exploration)
                 state, reward = self._sample(state, node.actions[choice], rng)

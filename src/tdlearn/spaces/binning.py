@@ -55,7 +55,8 @@ def choose_cells(
     if bounds is not None:
         ranges = _for_each("bounds", bounds, count)
         return Cells(
-            space, [np.linspace(*r, n + 1)[1:-1] for r, n in zip(ranges, counts, strict=True)]
+            space,
+            [np.linspace(r[0], r[1], n + 1)[1:-1] for r, n in zip(ranges, counts, strict=True)],
         )
 
     lows, highs = (

@@ -62,7 +62,7 @@ class ExpectedSarsa(NamedTuple):
 
 
 class DoubleQLearning(NamedTuple):
-    """B = Q₂(s', argmax Q₁(s', ·)) for Q₁, or the other way round, on a coin flip (van Hasselt, 2010).
+    """B = Q₂(s', argmax Q₁(s', ·)) for Q₁, or the reverse, on a coin flip (van Hasselt, 2010).
 
     The table that is acted on holds the mean of the two.
     """

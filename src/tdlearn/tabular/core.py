@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import register_jitable
 
-# Rules allocate nothing, so Numba's reference counts, which would cost more than the rules, are off.
-OPTIONS = {"_nrt": False, "error_model": "numpy", "fastmath": {"nnan", "nsz"}}
+# Rules allocate nothing, so Numba's costly reference counts can be off.
+OPTIONS: Any = {"_nrt": False, "error_model": "numpy", "fastmath": {"nnan", "nsz"}}
 compiled: Any = register_jitable(forceinline=True, **OPTIONS)
 
 NO_ACTION = -1

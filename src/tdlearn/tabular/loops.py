@@ -49,11 +49,15 @@ def _rules_own_learn(self: Any, table: Any, rates: Any, step: Any) -> Any:
 
 @overload(_act, jit_options=OPTIONS | {"forceinline": True}, strict=False)
 def _rules_own_act(self: Any, table: Any, rates: Any, state: Any) -> Any:
-    return getattr(
-        self.instance_class,
-        "act",
-        lambda self, table, rates, state: epsilon_greedy(table, rates, state),
-    )
+    return _follow if "followed" in self.fields else _explore
+
+
+def _follow(self: Any, table: Table, rates: Rates, state: int) -> int:
+    return draw(table.random, self.followed.cumulative[state], 0, table.q.shape[1])
+
+
+def _explore(self: Any, table: Table, rates: Rates, state: int) -> int:
+    return epsilon_greedy(table, rates, state)
 
 
 @compiled

@@ -23,7 +23,7 @@ OUTCOME = np.dtype(
 
 
 class Tally(NamedTuple):
-    """Every distinct outcome seen, from entry 1, linked by pair and by the state that it reaches."""
+    """Every distinct outcome seen, from entry 1, linked by pair and by the state reached."""
 
     outcomes: np.ndarray
     first_of_pair: np.ndarray

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tdlearn.tabular.core import NO_ACTION, Rates, Step, Table, compiled, draw, step_size
+from tdlearn.tabular.core import NO_ACTION, Rates, Step, Table, compiled, step_size
 from tdlearn.tabular.monte_carlo import Episodes, average_returns, record
 
 _FADED = 1e-9
@@ -23,9 +23,6 @@ class Followed(NamedTuple):
 class MonteCarloPrediction(NamedTuple):
     followed: Followed
     episodes: Episodes
-
-    def act(self, table: Table, rates: Rates, state: int) -> int:
-        return draw(table.random, self.followed.cumulative[state], 0, table.q.shape[1])
 
     def learn(self, table: Table, rates: Rates, step: Step) -> int:
         if record(self.episodes, step, 1.0):
@@ -95,8 +92,6 @@ class TemporalDifference(NamedTuple):
     trace_decay: float
     state_traces: Traces
     pair_traces: Traces
-
-    act = MonteCarloPrediction.act
 
     def learn(self, table: Table, rates: Rates, step: Step) -> int:
         _, values, visits = self.followed

@@ -40,7 +40,7 @@ def chooser(policy: Any, source: Source, rng: np.random.Generator | None = None)
 
 
 def _acts_by_label(policy: Policy, source: Source) -> bool:
-    """Whether a solution's labels are this environment's observations, as they are for a log of it."""
+    """Whether a solution's labels are the environment's own observations, as in a log."""
     if not (policy.labels and policy.prefers_labels):
         return False
     numbered = all(names.labels == range(len(names)) for names in policy.labels)
@@ -52,7 +52,7 @@ def _label_chooser(policy: Policy, source: Source) -> Chooser:
     assert policy.labels
     (states, actions), space = policy.labels, source.observation_space
     try:
-        numbers = np.array([int(label) for label in actions.labels])
+        numbers = np.array([int(label) for label in actions.as_list])
         if not all(map(source.action_space.contains, numbers.tolist())):
             raise ValueError
     except (TypeError, ValueError):
