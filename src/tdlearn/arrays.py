@@ -12,7 +12,7 @@ _ZERO = np.zeros((), np.float32)
 
 def namespace(array: Array) -> Any:
     """`numpy` or `jax.numpy`, whichever `array` belongs to."""
-    return array.__array_namespace__()
+    return np if type(array) is np.ndarray else array.__array_namespace__()
 
 
 def dense(x: Array, weight: Array, bias: Array, relu: bool) -> Array:

@@ -37,7 +37,7 @@ class JaxBatch:
         action = nesting.build(env.action_space, _example)
         try:
             fresh, _ = jax.eval_shape(lambda key: env.reset(key), key)
-            stepped = jax.eval_shape(lambda key: self._first_step(action, key), key)[0]
+            stepped = jax.eval_shape(lambda *given: self._first_step(*given), action, key)[0]
             self._state_types = jax.tree.map(_common_type, fresh, stepped)
         except (TypeError, ValueError, jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
             raise EnvError(f"{type(env).__name__} failed: {error}\n{_CONTRACT}") from error
@@ -133,7 +133,7 @@ class JaxPool(Pool):
         self._world, observations = _reset(self._batch, np.resize(np.array(seeds), self.size))
         return Seen(self._to_numpy(observations, slice(len(seeds))), None)
 
-    def step(self, actions: Sequence[Any], playing: Sequence[int] | None = None) -> Step:
+    def step(self, actions: Any, playing: Sequence[int] | None = None) -> Step:
         if playing is None:
             raise ValueError("A JaxPool only plays single episodes. Training is compiled.")
         filled = [actions[0]] * self.size

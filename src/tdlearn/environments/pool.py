@@ -64,7 +64,7 @@ class Pool(abc.ABC):
         """Start an episode in each of the first `len(seeds)` environments."""
 
     @abc.abstractmethod
-    def step(self, actions: Sequence[Any], playing: Sequence[int] | None = None) -> Step:
+    def step(self, actions: Any, playing: Sequence[int] | None = None) -> Step:
         """Step every environment, and restart episodes that end.
 
         To play single episodes, list in `playing` those that are still going. `actions` and the
@@ -140,7 +140,7 @@ class Copies(Pool):
     def reset(self, seeds: Sequence[int]) -> Seen:
         return self._seen(*zip(*self.reset_each(seeds), strict=True))
 
-    def step(self, actions: Sequence[Any], playing: Sequence[int] | None = None) -> Step:
+    def step(self, actions: Any, playing: Sequence[int] | None = None) -> Step:
         results = self.step_each(actions, playing)
         observations, masks, rewards, terminated, truncated, infos, starts = zip(*results)  # noqa: B905
         current = reached = self._seen(observations, masks)
@@ -157,9 +157,7 @@ class Copies(Pool):
             self._copies.append(Copy(self._make(), self._limit))
         return [one.reset(seed) for one, seed in zip(self._copies, seeds, strict=False)]
 
-    def step_each(
-        self, actions: Sequence[Any], playing: Sequence[int] | None
-    ) -> list[tuple[Any, ...]]:
+    def step_each(self, actions: Any, playing: Sequence[int] | None) -> list[tuple[Any, ...]]:
         if playing is None:
             return list(map(Copy.step, self._copies, actions))
         return [self._copies[i].step(a, False) for i, a in zip(playing, actions, strict=True)]

@@ -41,7 +41,7 @@ class Vector(Pool):
         self._current = self._seen(*self._env.reset(seed=seed))
         return self._current.rows(self._space, range(len(seeds)))
 
-    def step(self, actions: Sequence[Any], playing: Sequence[int] | None = None) -> Step:
+    def step(self, actions: Any, playing: Sequence[int] | None = None) -> Step:
         if playing is None:
             return self._step_all(actions, self._limit)[0]
         filled = [self._idle_action(index, actions[0]) for index in range(self.size)]
@@ -57,7 +57,7 @@ class Vector(Pool):
         return Step(seen, rewards, terminated, truncated, seen, infos)
 
     def _step_all(
-        self, actions: Sequence[Any], limit: int | None, bootstraps: bool = True
+        self, actions: Any, limit: int | None, bootstraps: bool = True
     ) -> tuple[Step, dict[str, Any]]:
         observations, rewards, terminated, truncated, info = self._env.step(
             self._stack_actions(actions)

@@ -49,9 +49,7 @@ class Workers(Copies):
     def reset_each(self, seeds: Sequence[int]) -> list[tuple[Any, Any]]:
         return self._ask("reset_each", seeds, range(len(seeds)), lambda _: ())
 
-    def step_each(
-        self, actions: Sequence[Any], playing: Sequence[int] | None
-    ) -> list[tuple[Any, ...]]:
+    def step_each(self, actions: Any, playing: Sequence[int] | None) -> list[tuple[Any, ...]]:
         if playing is None:
             return self._ask("step_each", actions, range(self.size), lambda _: (None,))
         return self._ask("step_each", actions, playing, lambda local: (local,))

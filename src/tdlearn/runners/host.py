@@ -3,13 +3,11 @@
 import numpy as np
 
 from tdlearn.agents.base import Agent
-from tdlearn.environments.pool import Pool
+from tdlearn.environments.source import Source
 from tdlearn.policies.base import Policy
 from tdlearn.runners.base import EpisodeCounter, Stretch
 from tdlearn.runners.network_learner import NetworkLearner
 from tdlearn.seeds import Stream, reset_seeds
-from tdlearn.spaces.labels import Labels
-from tdlearn.spaces.task import Task
 
 
 class HostRunner:
@@ -18,14 +16,16 @@ class HostRunner:
     name = "host"
 
     def __init__(
-        self, agent: Agent, task: Task, pool: Pool, steps: int, seed: int, labels: Labels | None
+        self, agent: Agent, source: Source, num_envs: int, workers: int, steps: int, seed: int
     ) -> None:
-        self._pool, self._labels = pool, labels
+        pool = self._pool = source.pool(num_envs, workers)
+        self._labels = source.model and source.model.labels
+        self._action_type = source.action_space.dtype
         self._current = pool.reset(reset_seeds(seed, Stream.ENVIRONMENT, pool.size))
         self._learner = NetworkLearner(
             agent,
-            task.observations.space,
-            task.actions.space,
+            source.observation_space,
+            source.action_space,
             steps=steps,
             seed=seed,
             num_envs=pool.size,
@@ -63,10 +63,16 @@ class HostRunner:
         return Stretch(np.array(steps), *episodes, columns)
 
     def _run_block(self) -> None:
-        learner, pool, current = self._learner, self._pool, self._current
+        learner, pool, current, action_type = (
+            self._learner,
+            self._pool,
+            self._current,
+            self._action_type,
+        )
         for _ in range(self._block_length):
-            actions = learner.act_batch(current.observations, current.masks).tolist()
-            step = pool.step(actions)
+            actions = learner.act_batch(current.observations, current.masks)
+            # In the space's own type, which Gymnasium checks in half the time of a Python int.
+            step = pool.step(actions.astype(action_type, copy=False))
             learner.observe_batch(
                 current.observations,
                 actions,

@@ -22,7 +22,10 @@ class Recorder:
         self._taken = 0
         self._task, self._observations = task, task.observations
         self._all_valid = [True] * task.num_envs
-        self._rows: list[tuple[Any, ...]] = []
+        self._before: list[Observation] = []
+        self._after: list[Observation] = []
+        self._actions: list[int] = []
+        self._numbers: list[Any] = []
         self._reached: tuple[Any, Observation] | None = None
 
     def begin(self, observations: Any, masks: Any) -> tuple[Observation, Array | None]:
@@ -49,7 +52,7 @@ class Recorder:
 
     def finish(
         self,
-        actions: Array,
+        actions: list[int],
         rewards: Sequence[float],
         next_observations: Any,
         terminated: Sequence[bool],
@@ -68,8 +71,15 @@ class Recorder:
         elif next_masks is not None:
             self._refuse_late_masks()
         # Lists, as writing each step into arrays costs more than converting them once.
-        flags = (*terminated, *truncated, *(self._all_valid if valid is None else valid))
-        self._rows.append((self._observation, actions, tuple(rewards), after, flags))
+        self._before.append(self._observation)
+        self._after.append(after)
+        self._actions += actions
+        self._numbers += (
+            *rewards,
+            *terminated,
+            *truncated,
+            *(self._all_valid if valid is None else valid),
+        )
         self.time, self._taken = self.time + 1, self._taken + 1
         ended = any(terminated) or any(truncated)
         self._reached = None if ended else (next_observations, after)
@@ -78,19 +88,15 @@ class Recorder:
     def seal(self) -> None:
         """Write the collected transitions into `block`, and start on the next."""
         block = self.block
-        observations, actions, rewards, next_observations, flags = zip(*self._rows, strict=True)
-        _write(block.observation, observations)
-        _write(block.next_observation, next_observations)
-        block.action[:], block.reward[:] = actions, rewards
-        terminated, truncated, valid = (
-            np.array(flags, bool).reshape(self.time, 3, -1).swapaxes(0, 1)
+        _write(block.observation, self._before)
+        _write(block.next_observation, self._after)
+        numbers = np.array(self._numbers, np.float32).reshape(self.time, 4, -1)
+        block.reward[:], block.terminated[:], truncated, block.valid[:] = numbers.swapaxes(0, 1)
+        block.action.flat, block.ended[:] = (
+            self._actions,
+            np.logical_or(block.terminated, truncated),
         )
-        block.terminated[:], block.ended[:], block.valid[:] = (
-            terminated,
-            terminated | truncated,
-            valid,
-        )
-        self._rows, self.time = [], 0
+        self._before, self._after, self._actions, self._numbers, self.time = [], [], [], [], 0
 
     def _read(self, observations: Any, steps_ahead: int) -> Observation:
         observation = self._observations.pack(observations)
@@ -125,6 +131,6 @@ class Recorder:
 
 
 def _write(into: Observation, steps: Sequence[Observation]) -> None:
-    into.vector[:] = [step.vector for step in steps]
+    into.vector[:] = np.concatenate([step.vector for step in steps]).reshape(into.vector.shape)
     for part, images in enumerate(into.images):
         np.stack([step.images[part] for step in steps], out=images)

@@ -1,6 +1,7 @@
 """Between an agent's actions and an environment's, and which of them are allowed."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -34,11 +35,15 @@ class Actions:
 
     def from_env(self, actions: Any) -> list[int]:
         """A batch of the environment's actions, checked, as the agent numbers them."""
-        values = actions.ravel().tolist() if isinstance(actions, np.ndarray) else actions
+        values = np.asarray(actions).ravel().tolist()
         try:
-            return list(map(range(self.start, self.start + self.count).index, values))
+            return list(map(self._numbers.index, values))
         except ValueError:
             raise SpaceError(f"Not all of the actions {values} are in {self.space}.") from None
+
+    @cached_property
+    def _numbers(self) -> range:
+        return range(self.start, self.start + self.count)
 
     def blank(self, *batch: int) -> np.ndarray:
         return np.zeros(batch, np.int32)

@@ -124,8 +124,7 @@ def _runner(agent: Any, task: Task, source: Source, model: Any, options: Options
 
     from tdlearn.runners.host import HostRunner
 
-    labels = source.model and source.model.labels
-    return HostRunner(agent, task, source.pool(task.num_envs, workers), steps, seed, labels)
+    return HostRunner(agent, source, task.num_envs, workers, steps, seed)
 
 
 def _selector(
