@@ -9,7 +9,7 @@ import numpy as np
 import optax
 import pytest
 from gymnasium import spaces
-from toys import CHAIN, FOREVER, RUNNERS, Toy, arrays, small_dqn, train
+from toys import CHAIN, END, FOREVER, RUNNERS, Toy, arrays, small_dqn, train
 
 import tdlearn as td
 from tdlearn.replay import Sample
@@ -33,6 +33,7 @@ class Table(eqx.Module):
 
 VARIANTS = {
     "plain": {"double": False, "dueling": False, "loss": "huber", "max_grad_norm": 10},
+    "prioritized": {"prioritized": True},
     "no target": {"target_every": None},
     "no replay": {"replay_size": None, "epsilon": 1.0},
     "raw units": {
@@ -237,3 +238,14 @@ def test_settings_are_frozen_comparable_and_portable():
 def test_bad_settings_are_refused_when_built(settings, message):
     with pytest.raises(td.SettingError, match=message):
         td.DQN(**settings)
+
+
+def test_importance_weights_undo_the_bias_of_priorities():
+    # Jackpots have the larger errors, so they are replayed far more often than they happen.
+    env, settings = Toy([[END]], [[1.0]], jackpot=0.1).on("compiled"), {"prioritized": True}
+    biased, corrected = (
+        train(small_dqn(priority_correction=beta, **settings), env, 30_000).policy.q_values(0)[0]
+        for beta in (0, 1)
+    )
+    assert biased == pytest.approx(2.02, abs=0.3)  # Where 0.1 (10 - q)^1.6 = 0.9 q^1.6.
+    assert corrected == pytest.approx(1, abs=0.3)

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tdlearn as td
+from tdlearn.priorities import Priorities
 from tdlearn.replay import Replay, run_updates
 from tdlearn.spaces.actions import Actions
 from tdlearn.spaces.observations import Observations
@@ -30,7 +31,7 @@ def filled(rewards, endings):
 
 
 def windows(replay, n):
-    drawn = sample(replay, jnp.arange(16, dtype=jnp.uint32), n, 0.9)
+    drawn = sample(replay, replay.slots(jnp.arange(16, dtype=jnp.uint32)), n, 0.9)
     columns = drawn.reward, drawn.discount, drawn.next_observation.vector[:, 0]
     starts = drawn.observation.vector[:, 0].tolist()
     return dict(zip(starts, np.transpose(columns).tolist(), strict=True))
@@ -74,5 +75,32 @@ def test_pictures_and_masks_take_one_byte_an_entry():
 @pytest.mark.parametrize("count", [0, 3, 7])
 def test_exactly_the_first_batches_are_used_in_order(batch, count):
     draws = jnp.arange(1, 8)[:, None] * jnp.ones(batch, int)
-    digits = run_updates(lambda _, d: d, lambda so_far, d: 10 * so_far + d[0], 0, draws, count)
+    digits = run_updates(lambda _, d: d, lambda _, so_far, d: 10 * so_far + d[0], 0, draws, count)
     assert digits == int("01234567"[: count + 1])
+
+
+@pytest.mark.parametrize(("capacity", "used"), [(500, 100), (4096, 4096), (7, 3)])
+def test_draws_follow_the_priorities_and_never_find_an_empty_slot(capacity, used):
+    values = np.random.default_rng(0).random(used).astype(np.float32) ** 4 + 1e-6
+    tree = Priorities.empty(capacity).set(jnp.arange(used), jnp.array(values))
+    counts = np.bincount(tree.find(jnp.linspace(0, 1, 200_001)))
+    assert len(counts) == used
+    np.testing.assert_allclose(counts, 200_000 * values / values.sum(), atol=2.5)
+
+
+def test_the_sums_do_not_drift():
+    rng, tree, put = np.random.default_rng(0), Priorities.empty(1000), jax.jit(Priorities.set)
+    for _ in range(100):
+        tree = put(tree, rng.integers(1000, size=1000), 10 ** rng.uniform(-6, 6, 1000))
+    tree = put(tree, np.arange(1000), np.ones(1000))
+    assert tree.find((jnp.arange(1000) + 0.5) / 1000).tolist() == list(range(1000))
+
+
+def test_priorities_and_importance_weights_worked_by_hand():
+    replay, slots = Replay.empty(TASK, 8, 1, prioritized=True), jnp.array([[0, 1]])
+    replay = replay.add(TASK.blank_block(1)).reprioritized(slots, jnp.array([[16.0, -1]]), 0.5)
+    replay = replay.add(TASK.blank_block(1)._replace(valid=np.array([[True, False]])))
+    assert replay.priorities.of(jnp.arange(4)) == pytest.approx(np.array([4, 1, 4, 0]))
+    assert replay.sample(slots, 1, 0.9, correction=0.5).weight[0] == pytest.approx(
+        np.array([0.5, 1])
+    )

@@ -50,6 +50,15 @@ class DQNState(NamedTuple):
     """Of the numbers in an observation, then of the reward."""
 
 
+class _Descending(NamedTuple):
+    """What passes from one update to the next."""
+
+    weights: Weights
+    optimizer: Any
+    losses: Array
+    errors: Array
+
+
 class DQN(Agent):
     """Learns action values with a network, from replayed experience.
 
@@ -75,6 +84,11 @@ class DQN(Agent):
     )
     double: bool = setting(True, flag, "the online network picks the action that the target values")
     dueling: bool = setting(True, flag, "split Q into a state value and advantages")
+    prioritized: bool = setting(False, flag, "replay transitions with large errors more often")
+    priority_exponent: Real = setting(0.6, scheduled(fraction), "ω; 0 is uniform replay")
+    priority_correction: Real = setting(
+        Linear(0.4, 1.0), scheduled(fraction), "β; 1 removes the bias"
+    )
     n_step: int = setting(1, whole(1, 1000), "rewards summed before bootstrapping")
     loss: Any = setting(
         "squared", one_of(rules.LOSSES, or_function=True), "squared, huber or f(prediction, target)"
@@ -93,12 +107,21 @@ class DQN(Agent):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.prioritized and self.replay_size is None:
+            raise SettingError("prioritized needs a replay, but replay_size is None. Set one.")
         for own, replaced in (("optimizer", "learning_rate"), ("network", "hidden")):
             given = getattr(self, replaced) != getattr(type(self), replaced)
             if given and getattr(self, own) is not None:
                 raise SettingError(
                     f"{replaced} has no effect with your own {own}. Set it there, and leave it out."
                 )
+
+    def schedules(self) -> dict[str, Linear]:
+        idle = {
+            "learning_rate": self.optimizer is not None,
+            "priority_correction": not self.prioritized,
+        }
+        return {name: line for name, line in super().schedules().items() if not idle.get(name)}
 
     def task(self, observation_space: Space[Any], action_space: Space[Any]) -> Task:
         if not isinstance(action_space, spaces.Discrete):
@@ -141,7 +164,8 @@ class DQN(Agent):
         moments = Moments.empty(task.observations.number_count + 1)
         online = QFunction(task.observations, network, self.dueling, weights, None, 1.0)
         online = self._rescaled(online, moments)
-        replay = Replay.empty(task, self.replay_size or 1, self.block_length(task.num_envs))
+        length = self.block_length(task.num_envs)
+        replay = Replay.empty(task, self.replay_size or 1, length, self.prioritized)
         target = None if self.target_every is None else online
         return DQNState(online, target, self._descent().start(weights), replay, moments)
 
@@ -204,27 +228,33 @@ class DQN(Agent):
             current = using(weights)
             return self.targets(current, target or current, sample) * per_unit
 
-        def prepare(carry: Any, draws: Array) -> Any:
-            sample = replay.sample(draws, self.n_step, self.discount)
+        def prepare(carry: _Descending, slots: Array) -> Any:
+            sample = replay.sample(slots, self.n_step, self.discount, self.priority_correction)
             # A target network stands still, so its goals can be worked out ahead, in bulk.
-            ahead = sample if target is None else goals(carry[0], sample)
-            return online.features(sample.observation), sample.action, sample.valid, ahead
+            ahead = sample if target is None else goals(carry.weights, sample)
+            return online.features(sample.observation), sample.action, sample.weight, ahead
 
-        def update(carry: Any, batch: Any) -> Any:
-            (weights, optimizer, losses), (features, action, valid, ahead) = carry, batch
-            goal = goals(weights, ahead) if target is None else ahead
+        def update(index: Array, carry: _Descending, batch: Any) -> _Descending:
+            features, action, weight, ahead = batch
+            goal = goals(carry.weights, ahead) if target is None else ahead
 
-            def loss(weights: Weights) -> tuple[Array, Array]:
+            def loss(weights: Weights) -> tuple[Array, Any]:
                 prediction = rules.chosen(using(weights).scaled_values(features), action)
-                each = valid * error_loss(prediction, goal)
-                return each.mean(), each
+                each = weight * error_loss(prediction, goal)
+                return each.mean(), (each, abs(goal - prediction))
 
-            weights, optimizer, each = descent.step(loss, weights, optimizer)
-            return weights, optimizer, losses + each
+            weights, optimizer, (each, error) = descent.step(loss, carry.weights, carry.optimizer)
+            errors = carry.errors.at[index].set(error) if self.prioritized else None
+            return _Descending(weights, optimizer, carry.losses + each, errors)
 
-        updates = jnp.minimum(due["updates"], len(noise))
-        carry = online.weights, state.optimizer, jnp.zeros(noise.shape[1], jnp.float32)
-        weights, optimizer, losses = run_updates(prepare, update, carry, noise, updates)
+        slots, updates = replay.slots(noise), jnp.minimum(due["updates"], len(noise))
+        unused = jnp.full(slots.shape, -1, jnp.float32) if self.prioritized else None
+        carry = _Descending(
+            online.weights, state.optimizer, jnp.zeros(slots.shape[1], jnp.float32), unused
+        )
+        weights, optimizer, losses, errors = run_updates(prepare, update, carry, slots, updates)
+        if self.prioritized:
+            replay = replay.reprioritized(slots, errors, self.priority_exponent)
         online = using(weights)
         if target is not None:
             target = jax.tree.map(

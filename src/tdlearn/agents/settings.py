@@ -49,6 +49,10 @@ class Settings:
     def settings(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
+    def schedules(self) -> dict[str, Linear]:
+        """The settings that change over a run, for its history."""
+        return {name: value for name, value in self.settings().items() if isinstance(value, Linear)}
+
     def resolved(self, steps: int, discount: float | None = None) -> Self:
         """These settings for a run of `steps`, with schedules in absolute steps and a discount.
 

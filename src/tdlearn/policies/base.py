@@ -123,7 +123,8 @@ class Policy(abc.ABC):
     def _is_label(self, observation: Any) -> bool:
         """A state may be given by label or by index, wherever the two cannot be confused."""
         assert self.labels
-        is_integer = type(observation) is int or isinstance(observation, np.integer)
+        in_numpy = isinstance(observation, np.integer | np.ndarray) and observation.ndim == 0
+        is_integer = type(observation) is int or (in_numpy and observation.dtype.kind in "iu")
         return not is_integer or (self.prefers_labels and self.labels.states.numeric)
 
     def _read_one(self, observation: Any, mask: Any) -> tuple[Any, Array | None]:

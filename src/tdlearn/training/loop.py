@@ -8,7 +8,6 @@ from tdlearn.agents.base import Agent
 from tdlearn.errors import FileError
 from tdlearn.policies.base import Policy
 from tdlearn.runners.base import Runner
-from tdlearn.schedules import Linear
 from tdlearn.training.folder import RunFolder
 from tdlearn.training.history import Ledger
 from tdlearn.training.options import Options
@@ -39,10 +38,9 @@ class Loop:
         self._runner, self._options, self._selector = runner, options, selector
         self._folder, self._display, self._callback = folder, display, callback
         self._suboptimality, self._began = suboptimality, began
-        schedules = {k: v for k, v in agent.settings().items() if isinstance(v, Linear)}
         scores = ["evaluation"] + ["suboptimality"] * bool(suboptimality)
         turns = options.evaluations if selector or suboptimality else 0
-        self._ledger = Ledger(options.steps, turns, scores, schedules)
+        self._ledger = Ledger(options.steps, turns, scores, agent.schedules())
         self._updates = 0
         self._pace = 1
         self._scored_at = -1
