@@ -26,7 +26,7 @@ def test_train_evaluate_and_rerun(tdlearn, tmp_path):
     settings = ["--set", "hidden=16,16", "--set", "epsilon=linear(1, 0.1, 500)"]
     first = tdlearn("train", "dqn", "CartPole-v1", "--steps", "2e3", *settings, "--json")
     result = json.loads(first.stdout)
-    assert (result["steps"], result["runner"]) == (2048, "compiled")
+    assert (result["steps"], result["runner"]) == (2016, "compiled")
     assert result["updates"] > 0
     assert result["out"] == "runs/dqn-CartPole-v1-1"
     config = tmp_path / result["out"] / "config.toml"
@@ -77,8 +77,8 @@ def test_a_config_written_by_hand(tdlearn, tmp_path):
     (tmp_path / "project/mine.py").write_text(NOISY_ENV)
     text = '\ufeffagent = "DQN"\r\nenv = "mine.py:make"\r\nsteps = 64\r\n'
     (tmp_path / "project/run.toml").write_bytes(text.encode())
-    done = tdlearn("train", "--config", "project/run.toml", "--steps", 128, "--json")
-    assert json.loads(done.stdout)["steps"] == 128
+    done = tdlearn("train", "--config", "project/run.toml", "--steps", 192, "--json")
+    assert json.loads(done.stdout)["steps"] == 192
     (tmp_path / "project/run.toml").write_bytes(f"{text}discount = 0.9".encode())
     assert "[settings]" in tdlearn("train", "--config", "project/run.toml", status=2).stderr
 
@@ -119,3 +119,10 @@ def test_import_and_help_load_no_engine(user_environment):
 )
 def test_spellings_after_set(text, value):
     assert spelling.setting_from_toml(*spelling.parse_assignment(f"x={text}")) == value
+
+
+def test_a_built_in_problem_trains_reruns_and_is_scored(tdlearn):
+    problem = ["gambler", "--env-set", "win=1"]
+    tdlearn("train", "q-learning", *problem, "--steps", 20_000, "--out", "first")
+    tdlearn("train", "--config", "first/config.toml", "--out", "again")
+    assert "Score: 1 over" in tdlearn("evaluate", "again", *problem).stdout

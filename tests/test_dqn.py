@@ -227,6 +227,7 @@ def test_settings_are_frozen_comparable_and_portable():
         ({"discount": 1.5}, "discount must be a number from 0 to 1, but it is 1.5"),
         ({"learning_rate": float("nan")}, "learning_rate must be"),
         ({"epsilon": td.Linear(2, 0)}, "The start of epsilon"),
+        ({"update_every": 1e-9}, "the limit is"),
         ({"hidden": 64}, "list of layer widths"),
         ({"batch_size": 0.5}, "whole number"),
         ({"double": "no"}, "true or false"),

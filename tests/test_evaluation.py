@@ -78,3 +78,16 @@ def test_sampling_follows_the_probabilities_and_repeats():
     assert td.evaluate(policy, CHAIN.on("compiled")).mean == 10
     with pytest.raises(td.SpaceError, match="observation space is Discrete"):
         td.evaluate(policy, "CartPole-v1")
+
+
+def test_a_wrapper_may_outlast_the_declared_time_limit():
+    class Hesitant(gym.Wrapper):
+        """Passes on only every second action."""
+
+        acts = True
+
+        def step(self, action):
+            self.acts = not self.acts
+            return self.env.step(action) if self.acts else (np.zeros(2), 0, False, False, {})
+
+    assert td.evaluate(lambda _: 0, Hesitant(gym.make("MountainCar-v0")), episodes=1).mean == -200

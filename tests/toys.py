@@ -135,7 +135,7 @@ def small_dqn(**settings):
     small = {"hidden": [32], "batch_size": 32, "update_every": 2, "warmup": 64, "replay_size": 4096}
     if "network" in settings:
         del small["hidden"]
-    return td.DQN(**small | {"target_every": 64, "discount": 0.9} | settings)
+    return td.DQN(**small | {"target_every": 64, "block_steps": 64, "discount": 0.9} | settings)
 
 
 def train(agent, env, steps=512, **options):

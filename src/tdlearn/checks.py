@@ -51,8 +51,9 @@ def known_names(owner: str, given: Iterable[str], known: Collection[str]) -> Non
         if name not in known:
             ours = FOREIGN_NAMES.get(name)
             hint = f" tdlearn calls it {ours!r}." if ours in known else suggestion(name, known)
+            listed = ", ".join(known) or "none"
             raise SettingError(
-                f"{owner} has no setting {name!r}.{hint} Its settings are: {', '.join(known)}."
+                f"{owner} has no setting {name!r}.{hint} Its settings are: {listed}."
             )
 
 

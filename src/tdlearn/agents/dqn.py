@@ -38,6 +38,7 @@ from tdlearn.spaces.observations import Observation, Observations
 from tdlearn.spaces.task import Block, Task
 
 _REWARDS_PER_UNIT = 2.0  # Much larger, and Adam's noise swamps the gaps between actions.
+_MOST_SAMPLES = 50_000_000
 _NUMPY_PRODUCTS = 4_000_000  # Above this many a step, a compiled call repays its overhead.
 
 
@@ -96,7 +97,7 @@ class DQN(Agent):
     max_grad_norm: Real = setting(None, optional(positive), "clip the gradient to this length")
     normalize_observations: bool = setting(True, flag, "scale numbers by running statistics")
     normalize_rewards: bool = setting(True, flag, "learn in units of the typical reward")
-    block_steps: int = setting(64, whole(1), "steps taken between two bursts of updates")
+    block_steps: int = setting(96, whole(1), "steps taken between two bursts of updates")
     channels: str | None = setting(
         None, optional(one_of(["first", "last"])), "a picture's colour axis; none: its shorter end"
     )
@@ -107,6 +108,11 @@ class DQN(Agent):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if (samples := self.block_steps / self.update_every * self.batch_size) > _MOST_SAMPLES:
+            raise SettingError(
+                f"A block would replay {samples:,.0f} transitions, and the limit is "
+                f"{_MOST_SAMPLES:,}. Lower batch_size or block_steps, or raise update_every."
+            )
         if self.prioritized and self.replay_size is None:
             raise SettingError("prioritized needs a replay, but replay_size is None. Set one.")
         for own, replaced in (("optimizer", "learning_rate"), ("network", "hidden")):

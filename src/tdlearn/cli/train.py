@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -69,7 +70,11 @@ def train(
     with common.stdout_to_stderr():
         arguments = configs.train_arguments(wanted)
         with _folder(arguments.pop("out", None), wanted) as folder:
-            run = train(**arguments, out=folder, progress=progress)
+            try:
+                run = train(**arguments, out=folder, progress=progress)
+            except KeyboardInterrupt as interrupt:
+                print("Interrupted.", *getattr(interrupt, "__notes__", ()), file=sys.stderr)
+                raise
 
     if as_json:
         fields = {name: getattr(run, name) for name in _REPORTED}

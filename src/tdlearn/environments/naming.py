@@ -94,7 +94,7 @@ def check_arguments(label: str, make: Any, arguments: dict[str, Any]) -> None:
     except ValueError:
         return  # Compiled classes may have no signature.
     parameters = signature.parameters
-    if parameters and not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+    if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
         checks.known_names(label, arguments, list(parameters))
     try:
         signature.bind(**arguments)

@@ -44,6 +44,8 @@ class Source:
         declared = first if isinstance(first, JaxEnv | ModelEnv) else first.spec
         self.limit: int | None = max_episode_steps or getattr(declared, "max_episode_steps", None)
         """The time limit, where it is known."""
+        self.imposed_limit = self.limit if isinstance(first, JaxEnv) else max_episode_steps
+        """A limit that the environment may not keep by itself."""
 
     def __enter__(self) -> Self:
         return self

@@ -15,6 +15,7 @@ from tdlearn.tabular.planning import with_room
 
 BLOCK_STEPS = 100
 """Schedules move on once in this many steps."""
+_BLOCKS_AHEAD = 100
 
 
 class Lane:
@@ -46,6 +47,7 @@ class Stepper:
         """Episodes, and the sums of their returns and lengths, since this was last cleared."""
         self._find, self._settings_at = cells.finder(), settings_at
         self._seen_masks: dict[int, bytes] = {}
+        self._coming: list[list[float]] = []
         self._start_block()
         state = self.rule, table, self._rates
         self._first_action = loops.direct(loops.first_action, *state, 0)
@@ -108,7 +110,10 @@ class Stepper:
         return ended
 
     def _start_block(self) -> None:
-        discount, epsilon, learning_rate = self._settings_at(np.array([self.steps]))[0].tolist()
+        if not self._coming:
+            steps = self.steps + BLOCK_STEPS * np.arange(_BLOCKS_AHEAD)
+            self._coming = self._settings_at(steps)[::-1].tolist()
+        discount, epsilon, learning_rate = self._coming.pop()
         ahead = horizon(discount, self.steps, self._terminations)
         self._rates = Rates(discount, epsilon, learning_rate, float(ahead))
         self.rule = with_room(self.rule, BLOCK_STEPS)

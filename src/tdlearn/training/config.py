@@ -78,9 +78,23 @@ def find_agent(name: Any) -> Any:
 
 def find_env(config: dict[str, Any], key: str) -> Any:
     name, table = spelling.from_toml(key, config[key]), config.get(f"{key}_settings")
-    if table is None:
-        return name
-    return naming.env(name, **{k: spelling.from_toml(k, value) for k, value in table.items()})
+    arguments = {k: spelling.from_toml(k, value) for k, value in (table or {}).items()}
+    if isinstance(name, str) and name.islower():  # Saves importing Numba for a Gymnasium id.
+        from tdlearn.problems import BY_NAME
+
+        if name in BY_NAME:
+            return _Problem(name, arguments)
+    return name if table is None else naming.env(name, **arguments)
+
+
+class _Problem(naming.NamedEnv):
+    """A built-in finite model, by its name on the command line."""
+
+    def make(self, max_episode_steps: int | None = None) -> Any:
+        from tdlearn.problems import BY_NAME
+
+        naming.check_arguments(self.name, BY_NAME[self.name], self.arguments)
+        return BY_NAME[self.name](**self.arguments)
 
 
 def _env_entries(key: str, env: Any) -> dict[str, Any]:

@@ -43,18 +43,23 @@ def evaluate(
     rng = np.random.default_rng(entropy(seed, Stream.AGENT)) if sample else None
     with Source(env, cap) as source:
         choose = chooser(policy, source, rng)
-        arena = Arena(source, workers, cap or (None if source.limit else DEFAULT_CAP))
+        arena = Arena(source, workers, cap or default_cap(source))
         return arena.play(choose, reset_seeds(seed, Stream.EVALUATION, episodes))
+
+
+def default_cap(source: Source, least: int = DEFAULT_CAP) -> int:
+    """Well above any declared time limit, since a wrapper may make episodes longer than that."""
+    return max(least, 10 * (source.limit or 0))
 
 
 class Arena:
     """Plays one whole episode for each seed, several at a time."""
 
-    def __init__(self, source: Source, workers: int, cap: int | None) -> None:
+    def __init__(self, source: Source, workers: int, cap: int) -> None:
         copies = _JAX_COPIES if isinstance(source.first, JaxEnv) else max(_COPIES, workers)
         self._pool = source.pool(source.size(None, copies), workers)
         self._space, self._cap = source.observation_space, cap
-        self._longest = cap or source.limit
+        self._longest = min(cap, source.imposed_limit or cap)
 
     def play(self, choose: Chooser, seeds: Sequence[int]) -> Evaluation:
         size = self._pool.size

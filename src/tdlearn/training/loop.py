@@ -51,6 +51,8 @@ class Loop:
                 pass
             if self._selector and self._scored_at < self._runner.steps:
                 self._evaluate(self._selector)
+            if reason != "steps":
+                self._measure()
         except BaseException as error:
             if self._folder:
                 self._save_after(error, self._folder)
@@ -71,8 +73,8 @@ class Loop:
         self._advance(report_at if self._callback else evaluate_at)
 
         done, reason = runner.steps >= options.steps, None
-        if self._suboptimality and runner.steps >= evaluate_at:
-            ledger.add_score("suboptimality", self._suboptimality(runner.policy))
+        if runner.steps >= evaluate_at:
+            self._measure()
         selector = self._selector
         if selector and runner.steps >= evaluate_at and (done or selector.has_time(runner.steps)):
             score = self._evaluate(selector)
@@ -111,6 +113,10 @@ class Loop:
         if self._folder and selector.best is policy:
             self._folder.save_policy(policy)
         return score
+
+    def _measure(self) -> None:
+        if self._suboptimality:
+            self._ledger.add_score("suboptimality", self._suboptimality(self._runner.policy))
 
     def _chosen(self) -> Policy:
         return (self._selector and self._selector.best) or self._runner.policy

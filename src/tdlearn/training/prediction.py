@@ -24,7 +24,7 @@ from tdlearn.tabular import loops, monte_carlo, prediction
 from tdlearn.tabular.core import Table, blank_table
 from tdlearn.tabular.stepper import BLOCK_STEPS, Stepper
 from tdlearn.training.choosers import Chooser, chooser
-from tdlearn.training.evaluation import DEFAULT_CAP
+from tdlearn.training.evaluation import DEFAULT_CAP, default_cap
 
 _BLOCKS_A_CALL = 1000  # Between calls, Ctrl-C is heard.
 _TRACE_BYTES = 60
@@ -189,6 +189,7 @@ def _follow_in_env(
     """Plays the episodes, and gives the states in which one terminated."""
     pool, lane = source.pool(source.size(None, 1)), stepper.lanes[0]
     ends, space = np.zeros(len(stepper.table.q), bool), source.observation_space
+    longest = source.imposed_limit or default_cap(source)
     for episode_seed in reset_seeds(seed, Stream.ENVIRONMENT, episodes):
         seen, ended = pool.reset([episode_seed]), False
         stepper.place(lane, *seen.row(space, 0))
@@ -196,7 +197,7 @@ def _follow_in_env(
             actions = choose(seen, 1)
             (lane.action,), step = task.actions.from_env(actions), pool.step(actions, [0])
             seen, terminated = step.reached, bool(step.terminated[0])
-            cut = bool(step.truncated[0]) or lane.age + 1 == (source.limit or DEFAULT_CAP)
+            cut = bool(step.truncated[0]) or lane.age + 1 == longest
             ended = stepper.advance(
                 lane, *seen.row(space, 0), float(step.rewards[0]), terminated, cut
             )

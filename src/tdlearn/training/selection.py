@@ -1,12 +1,16 @@
 """Scoring snapshots during a run, and keeping the best."""
 
+import contextlib
 import math
+from typing import Any
 
 from tdlearn.environments.source import Source
+from tdlearn.errors import SettingError
 from tdlearn.policies.base import Policy
 from tdlearn.seeds import Stream, reset_seeds
-from tdlearn.training.choosers import chooser
-from tdlearn.training.evaluation import DEFAULT_CAP, Arena
+from tdlearn.training.choosers import check_fit, chooser
+from tdlearn.training.evaluation import DEFAULT_CAP, Arena, default_cap
+from tdlearn.training.options import Options
 from tdlearn.training.scores import Evaluation
 
 _SELECTION_SHARE = 0.7  # Of the training steps. The final score gets what is left.
@@ -24,7 +28,7 @@ class Selector:
     ) -> None:
         # Where no limit is known, a policy that is stuck must not eat the whole budget.
         cap = DEFAULT_CAP if episodes else min(DEFAULT_CAP, max(steps // 4, _LEAST_CAP))
-        self._arena = Arena(source, workers, None if source.limit else cap)
+        self._arena = Arena(source, workers, default_cap(source, cap))
         self._planned, self._seed, self._episodes = steps, seed, episodes
         self._source = source
         self._used = self._longest = 0
@@ -70,3 +74,26 @@ class Selector:
             self._longest = max(self._longest, int(lengths.max()))
             size = min(wanted - done, 8 * done, int(allowance // self._longest))
         return Evaluation.joined(waves)
+
+
+def selector_for(
+    source: Source, eval_env: Any, options: Options, stack: contextlib.ExitStack
+) -> Selector | None:
+    """None if the run evaluates nothing. `stack` closes whatever is made of `eval_env`."""
+    if options.evaluations == 0 or (eval_env is None and not source.copyable):
+        if options.stop_at is None:
+            return None
+        fix = "Pass eval_env, or a class or function that makes the environment."
+        fix = "Raise evaluations above 0." if options.evaluations == 0 else fix
+        raise SettingError(f"stop_at needs scores, but this run evaluates nothing. {fix}")
+    judged_on = source
+    if eval_env is not None:
+        judged_on = stack.enter_context(Source(eval_env, options.max_episode_steps))
+        check_fit(source.observation_space, source.action_space, judged_on)
+        if judged_on.shares_object_with(source):
+            raise SettingError(
+                "eval_env is the very object that is trained on, so evaluating would break off "
+                "training episodes. Pass a second one."
+            )
+    workers = options.workers if judged_on.fits_workers else 1
+    return Selector(judged_on, options.steps, options.seed, options.eval_episodes, workers)
