@@ -128,3 +128,11 @@ def test_bad_input(env, options, message):
         td.estimate_values(
             lambda _: 0, env, **{"method": "td", "episodes": 1, "discount": 1} | options
         )
+
+
+def test_a_random_function_is_asked_at_every_step():
+    mdp, rng = td.problems.gridworld_4x4(), np.random.default_rng(0)
+    estimate = td.estimate_values(
+        lambda _: mdp.actions[rng.integers(4)], mdp, method="every-visit", episodes=4000
+    )
+    assert estimate.values == pytest.approx(td.policy_values(mdp, np.full((16, 4), 0.25)), abs=2)

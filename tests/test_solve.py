@@ -1,6 +1,8 @@
+import itertools
 import subprocess
 import sys
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -290,6 +292,7 @@ def test_costs_are_minimised_and_read_as_costs():
         ([[0.5, 0.4, 0]], "not probabilities that sum to 1"),
         ([0, 0], "has shape"),
         ({}, "no action for state 0"),
+        (partial(next, itertools.cycle([0, 1])), "two different actions"),
     ],
 )
 def test_bad_policies(policy, message):

@@ -13,6 +13,7 @@ from tdlearn.policies.functions import accepts_mask
 from tdlearn.spaces.labels import Labels, Names
 
 _INPUTS_AT_ONCE = 2**22
+_REPEATS = 32  # Calls that test whether a function is random.
 
 
 def choices(mdp: MDP, policy: Any, sample: bool) -> np.ndarray:
@@ -82,11 +83,20 @@ def _of_rule(mdp: MDP, rule: Any, live: np.ndarray) -> np.ndarray:
         if missing := [states[state] for state in live if states[state] not in rule]:
             raise ModelError(f"The policy has no action for state {missing[0]!r}.")
         rule = rule.get
-    if accepts_mask(rule):
-        chosen = [rule(states[state], mask=mdp.allowed[state]) for state in live.tolist()]
-    else:
-        chosen = [rule(states[state]) for state in live.tolist()]
-    return np.array([actions.index(action, "action") for action in chosen])
+    masks, wants_mask = mdp.allowed if mdp.masks is None else mdp.masks, accepts_mask(rule)
+
+    def ask(state: int) -> int:
+        action = rule(states[state], mask=masks[state]) if wants_mask else rule(states[state])
+        return actions.index(action, "action")
+
+    chosen = np.array([ask(state) for state in live.tolist()])
+    for row in np.linspace(0, len(live) - 1, _REPEATS).astype(int):
+        if ask(int(live[row])) != chosen[row]:
+            raise ModelError(
+                f"The function gave two different actions in state {states[live[row]]!r}, so its "
+                "exact value cannot be read off. Pass its (S, A) probabilities instead."
+            )
+    return chosen
 
 
 def _of_array(mdp: MDP, policy: Any, live: np.ndarray) -> np.ndarray:

@@ -89,7 +89,8 @@ def estimate_values(
         rule = _rule(method, table, trace_decay)
         settings = np.array([[discount, 0.0, -1.0 if step_size is None else step_size]])
         mdp = known_model(source, discount)
-        if mdp is not None:
+        # A function may be random, so it is asked at every step.
+        if mdp is not None and not callable(policy):
             _follow_in_model(
                 rule, table, mdp, choices(mdp, policy, sample), source, settings, episodes, seed
             )
@@ -98,6 +99,7 @@ def estimate_values(
             stepper = Stepper(rule, table, task, cells, lambda _: settings)
             choose = _chooser(policy, source, cells, task, sample, seed)
             ends = _follow_in_env(stepper, choose, source, task, episodes, seed)
+            ends |= mdp is not None and mdp.terminal
         model = source.model
 
     _, values, visits = rule.followed
