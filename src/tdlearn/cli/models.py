@@ -30,9 +30,8 @@ def find_model(
     if for_table:
         raise SettingError("--terminal and --start-state are only for tables.")
 
-    if make := problems.BY_NAME.get(name.lower().replace("_", "-")):
-        naming.check_arguments(name, make, arguments)
-        found: Any = make(**arguments)
+    if (problem := name.lower().replace("_", "-")) in problems.BY_NAME:
+        found: Any = problems.by_name(problem, arguments)
     elif naming.is_file_reference(name):
         found = naming.env(name, **arguments)()
     elif name in gym.registry or ":" in name or "-v" in name or name.endswith(".py"):

@@ -62,11 +62,10 @@ class Source:
     def model(self) -> Any:
         """The `td.MDP` that the environment samples, if it is one."""
         base = getattr(self.first, "unwrapped", None)
-        same_spaces = isinstance(base, ModelEnv) and (
-            base.observation_space,
-            base.action_space,
-        ) == (self.observation_space, self.action_space)
-        return base.mdp if same_spaces else None  # type: ignore[union-attr]
+        if not isinstance(base, ModelEnv):
+            return None
+        same_observations = base.observation_space == self.observation_space
+        return base.mdp if same_observations and base.action_space == self.action_space else None
 
     @property
     def is_id(self) -> bool:

@@ -91,10 +91,9 @@ class _Problem(naming.NamedEnv):
     """A built-in finite model, by its name on the command line."""
 
     def make(self, max_episode_steps: int | None = None) -> Any:
-        from tdlearn.problems import BY_NAME
+        from tdlearn.problems import by_name
 
-        naming.check_arguments(self.name, BY_NAME[self.name], self.arguments)
-        return BY_NAME[self.name](**self.arguments)
+        return by_name(self.name, self.arguments)
 
 
 def _env_entries(key: str, env: Any) -> dict[str, Any]:
