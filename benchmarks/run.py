@@ -8,7 +8,9 @@ import sys
 import tomllib
 from functools import partial
 
+import commands
 import exact
+import features
 import peers
 import scaling
 import shipping
@@ -26,13 +28,13 @@ def measure(command, *arguments):
 
 
 def compare(work, rounds):
-    commands = {library: peers.command(library) for library in ["tdlearn", *work.get("peers", [])]}
+    timers = {library: peers.command(library) for library in ["tdlearn", *work.get("peers", [])]}
     # Libraries take turns, so that a noisy spell on the machine falls on all of them.
     turns = [
-        {name: measure(command, json.dumps(work), str(seed)) for name, command in commands.items()}
+        {name: measure(command, json.dumps(work), str(seed)) for name, command in timers.items()}
         for seed in range(rounds)
     ]
-    rates = {name: statistics.median(turn[name] for turn in turns) for name in commands}
+    rates = {name: statistics.median(turn[name] for turn in turns) for name in timers}
     listed = "steps/s: " + ", ".join(f"{name} {rate:,.0f}" for name, rate in rates.items())
     if "peers" not in work:
         return listed
@@ -42,7 +44,7 @@ def compare(work, rounds):
 
 def main():
     rows = {name: partial(compare, work) for name, work in WORKLOADS.items()}
-    rows |= scaling.ROWS | shipping.ROWS | exact.ROWS | tables.ROWS
+    rows |= commands.ROWS | features.ROWS | scaling.ROWS | shipping.ROWS | exact.ROWS | tables.ROWS
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"any of {', '.join(rows)}; all by default")
     parser.add_argument("--rounds", type=int, default=3, help="take the median of this many")

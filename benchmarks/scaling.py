@@ -45,7 +45,8 @@ def memory(rounds):
         td.train(agent, env, steps=steps, evaluations=0, progress=False, callback=note_size)
         return f"{sizes[0]:.0f} MB to {sizes[-1]:.0f} MB over {steps:,} steps"
 
-    compiled, host = growth("CartPole-v1", 2_000_000), growth(td.env("CartPole-v1"), 500_000)
+    compiled = growth("CartPole-v1", 2_000_000)
+    host = growth(td.env("CartPole-v1"), 500_000)
     return f"once the replay is full: compiled {compiled}; host {host}"
 
 

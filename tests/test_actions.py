@@ -86,14 +86,10 @@ def test_masks_that_do_not_fit_are_refused(space, mask, message):
 
 
 def test_the_distribution_agrees_with_scipy_and_with_its_own_samples():
-    actions, rng = (
-        Actions(spaces.Tuple([spaces.MultiDiscrete([2, 3]), UNEVEN])),
-        np.random.default_rng(0),
-    )
-    mask, scores = (
-        np.array([1, 1, 1, 0, 1], bool),
-        np.tile([0, np.log(3), 0, 50, 0, 0.2, -1], (40_000, 1)),
-    )
+    actions = Actions(spaces.Tuple([spaces.MultiDiscrete([2, 3]), UNEVEN]))
+    rng = np.random.default_rng(0)
+    mask = np.array([1, 1, 1, 0, 1], bool)
+    scores = np.tile([0, np.log(3), 0, 50, 0, 0.2, -1], (40_000, 1))
     policy = Distribution.of(actions, scores, np.log([0.5, 2]), mask)
     normal = stats.norm([0.2, -1], [0.5, 2])
     expected = np.log(0.75 * 0.5) + normal.logpdf([1, 1]).sum()

@@ -188,7 +188,8 @@ def optimal_push(state, horizon):
 
 
 class Regulator(td.JaxEnv):
-    observation_space, action_space = spaces.Box(-np.inf, np.inf, (2,)), spaces.Box(-1, 1, (1,))
+    observation_space = spaces.Box(-np.inf, np.inf, (2,))
+    action_space = spaces.Box(-1, 1, (1,))
     max_episode_steps = 5
 
     def reset(self, key):

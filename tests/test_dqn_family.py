@@ -70,10 +70,8 @@ def test_distributional_targets_select_by_the_mean_among_allowed_actions(
     head, double, mask, future
 ):
     # Both heads value the actions at (1, 100, 2), and the online network likes the last one best.
-    means, plain = (
-        np.array([[0, 1, 5], [1, 100, 2.0]]),
-        {"dueling": False, "normalize_rewards": False},
-    )
+    means = np.array([[0, 1, 5], [1, 100, 2.0]])
+    plain = {"dueling": False, "normalize_rewards": False}
     tables = (
         [[m - 1, m + 1] for m in means]
         if head == "quantile"
@@ -132,10 +130,8 @@ def test_noisy_layers_are_factorised_and_plain_without_noise():
 
 
 def test_noise_replaces_epsilon_and_is_fresh_for_each_action_and_each_network():
-    agent, task = (
-        td.DQN(noisy=True, hidden=[4]).resolved(1000),
-        td.DQN().task(spaces.Discrete(1), spaces.Discrete(2)),
-    )
+    agent = td.DQN(noisy=True, hidden=[4]).resolved(1000)
+    task = td.DQN().task(spaces.Discrete(1), spaces.Discrete(2))
     assert agent.epsilon == 0
     acting, (_, learning) = agent.draw(task, jax.random.key(0))
     drawn = np.concatenate([acting[..., 2], *(part[..., 0] for part in learning)], axis=None)
@@ -188,10 +184,8 @@ def test_pqns_targets_worked_by_hand(decay, expected):
     # The best next values are (4, 8, 6, 10). Step 1 is truncated, and step 2 terminated.
     agent = td.PQN(network=Table, trace_decay=decay, discount=0.5, normalize_rewards=False)
     agent, q = q_function(agent, spaces.Discrete(2), [4, 0, 1, 8, 6, 6, 10, 99], states=4)
-    after, mask = (
-        Observation(jnp.arange(4.0).reshape(4, 1, 1), ()),
-        jnp.ones((4, 1, 2), bool).at[3, 0, 1].set(False),
-    )
+    after = Observation(jnp.arange(4.0).reshape(4, 1, 1), ())
+    mask = jnp.ones((4, 1, 2), bool).at[3, 0, 1].set(False)
     flags = jnp.array([[0, 0, 1, 0], [0, 1, 1, 0]], bool)[..., None]
     block = td.Block(None, None, None, jnp.arange(1.0, 5)[:, None], after, mask, *flags, None)
     assert agent.targets(q, block).ravel().tolist() == expected

@@ -30,7 +30,8 @@ NESTED = spaces.Dict(
 PICTURES = spaces.Dict(
     eye=spaces.Box(0, 255, (40, 36, 3), np.uint8), map=spaces.Box(0, 255, (5, 5), np.uint8)
 )
-LISTED, BRANCHES = spaces.Discrete(4, start=-1), spaces.MultiDiscrete([2, 5, 3], start=[0, 1, 2])
+LISTED = spaces.Discrete(4, start=-1)
+BRANCHES = spaces.MultiDiscrete([2, 5, 3], start=[0, 1, 2])
 OWN_MASK = spaces.Dict(x=RAW, action_mask=spaces.MultiBinary(4))
 WHOLES = spaces.Tuple([spaces.Box(-3, 40, (2,), np.int64), spaces.Box(0, np.inf, (1,), np.float64)])
 SMALL = {"hidden": [16, 8]}
@@ -70,7 +71,8 @@ def random_policy(agent, seen, taken, masked):
     agent = agent.with_values(
         {k: float(np.ravel(v)[0]) for k, v in agent.reals_at(np.zeros(1)).items()}
     )
-    task, rng = agent.task(window.space if window else seen, taken), np.random.default_rng(0)
+    task = agent.task(window.space if window else seen, taken)
+    rng = np.random.default_rng(0)
     task = td.Task(task.observations, task.actions, masked)
 
     def drawn(path, leaf):
@@ -119,10 +121,8 @@ def check_agreement(policy, masked, tmp_path):
             if x.name.startswith("memory")
         }
         for _ in range(12):
-            observations, masks = (
-                [seen.sample() for _ in range(count)],
-                rng.random((count, taken.count)) < 0.6,
-            )
+            observations = [seen.sample() for _ in range(count)]
+            masks = rng.random((count, taken.count)) < 0.6
             masks[:, np.cumsum(taken.sizes, dtype=int) - 1] = True
             for observation, mask in zip(observations, masks, strict=True):
                 if seen == PICTURES:
@@ -203,10 +203,8 @@ def test_a_policy_that_cannot_be_exported_says_why(agent, why, tmp_path):
 
 @pytest.mark.parametrize("name", ["rainbow", "ppo-memory", "sac", "pets"])
 def test_kept_version_2_files_still_open(name):
-    policy, kept = (
-        td.load(FIXTURES / f"{name}-v2.safetensors"),
-        json.loads((FIXTURES / f"{name}-v2.json").read_text()),
-    )
+    policy = td.load(FIXTURES / f"{name}-v2.safetensors")
+    kept = json.loads((FIXTURES / f"{name}-v2.json").read_text())
     episode = policy.start()
     np.testing.assert_allclose(
         [episode.act(seen) for seen in kept["observations"]], kept["actions"], atol=1e-4

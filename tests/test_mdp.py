@@ -37,7 +37,8 @@ def test_all_mixes_of_dense_and_sparse_agree():
 
 
 def test_the_model_does_not_share_or_change_the_users_arrays():
-    law, rewards = sparse.csr_array(np.float64(np.full((3, 3), 1 / 3, np.float32))), np.ones((3, 1))
+    law = sparse.csr_array(np.float64(np.full((3, 3), 1 / 3, np.float32)))
+    rewards = np.ones((3, 1))
     before, mdp = law.data.copy(), td.MDP(law, rewards, 0.9999)
     np.testing.assert_array_equal(law.data, before)
     law.data[:], rewards[:] = 0, 0

@@ -31,10 +31,8 @@ from tdlearn.spaces.stacking import measured_new_planes
 )
 def test_convolutions_and_their_gradients_match_jaxs_own(shape, outputs, kernel, stride, dtype):
     rng = np.random.default_rng(0)
-    x, w = (
-        rng.integers(256, size=shape).astype(dtype),
-        rng.normal(0, 0.01, (outputs, shape[0], kernel, kernel)).astype(np.float32),
-    )
+    x = rng.integers(256, size=shape).astype(dtype)
+    w = rng.normal(0, 0.01, (outputs, shape[0], kernel, kernel)).astype(np.float32)
 
     def theirs(x, w):
         layouts = ("CHWN", "OIHW", "CHWN")
@@ -88,11 +86,9 @@ def test_replayed_pictures_are_exact_also_at_episode_ends_and_after_wrapping(
         spaces.Box(0, 255, (4, 3, 3), np.uint8), spaces.Discrete(2)
     )
     task = dataclasses.replace(task, num_envs=num_envs, new_planes=(expected,))
-    replay, add, blank = (
-        Replay.empty(task, 40 * num_envs, 2),
-        jax.jit(Replay.add),
-        task.blank_block(2),
-    )
+    replay = Replay.empty(task, 40 * num_envs, 2)
+    add = jax.jit(Replay.add)
+    blank = task.blank_block(2)
     for t in range(0, 200, 2):
         old, new = (Observation(blank.observation.vector, (x[t : t + 2],)) for x in (before, after))
         replay = add(replay, blank._replace(observation=old, next_observation=new))
@@ -155,10 +151,8 @@ def test_a_picture_game_is_learned_from_pixels(agent, tmp_path):
 def test_a_picture_that_is_no_stack_gets_room_for_all_its_planes():
     space, rng = spaces.Box(0, 255, (4, 8, 8), np.uint8, seed=0), np.random.default_rng(0)
     agent = td.DQN(hidden=[4], convolutions=[], block_steps=4, replay_size=64, warmup=999)
-    learner, frames = (
-        td.Learner(agent, space, spaces.Discrete(2), steps=64),
-        [space.sample() for _ in range(65)],
-    )
+    learner = td.Learner(agent, space, spaces.Discrete(2), steps=64)
+    frames = [space.sample() for _ in range(65)]
     for seen, after in zip(frames, frames[1:], strict=False):  # noqa: RUF007
         learner.observe(
             seen, learner.act(seen), rng.random(), after, terminated=False, truncated=False
@@ -189,10 +183,8 @@ class Firing(Tape):
 def test_atari_teaches_clipped_rewards_and_lost_lives_but_scores_whole_raw_games():
     # Standing still and firing, a game lasts three lives and scores in fives.
     game = td.env("ALE/SpaceInvaders-v5", noop_max=0, img_height=8, img_width=8)
-    run, played = (
-        train(Firing(length=900), game, 1, num_envs=1),
-        td.evaluate(lambda _: 1, game, episodes=1),
-    )
+    run = train(Firing(length=900), game, 1, num_envs=1)
+    played = td.evaluate(lambda _: 1, game, episodes=1)
     block, length = run.last_policy, played.lengths[0]
     assert run.history["episode_return"].tolist() == played.returns.tolist()
     assert run.history["episode_length"].tolist() == [length]

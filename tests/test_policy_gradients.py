@@ -282,7 +282,8 @@ def test_where_greedy_play_is_as_good_it_is_the_one_scored():
 
 
 def test_a_learner_keeps_its_action_as_drawn_unless_another_was_taken():
-    agent, box = td.A2C(hidden=[4], initial_std=5000, rollout_length=3), spaces.Box(10, 30, (2,))
+    agent = td.A2C(hidden=[4], initial_std=5000, rollout_length=3)
+    box = spaces.Box(10, 30, (2,))
     learner = td.Learner(agent, spaces.Discrete(1), box, steps=3)
     for change in (0, 0, 1):
         action = learner.act(0)

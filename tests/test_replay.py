@@ -97,7 +97,9 @@ def test_draws_follow_the_priorities_and_never_find_an_empty_slot(capacity, used
 
 
 def test_the_sums_do_not_drift():
-    rng, tree, put = np.random.default_rng(0), Priorities.empty(1000), jax.jit(Priorities.set)
+    rng = np.random.default_rng(0)
+    tree = Priorities.empty(1000)
+    put = jax.jit(Priorities.set)
     for _ in range(100):
         tree = put(tree, rng.integers(1000, size=1000), 10 ** rng.uniform(-6, 6, 1000))
     tree = put(tree, np.arange(1000), np.ones(1000))

@@ -100,7 +100,9 @@ def test_signals_in_mid_block_or_mid_evaluation_lose_nothing_on_a_model(
         "num_envs": 2,
         "progress": False,
     }
-    whole, alarm, launches = td.train(agent, STOCK, **options), Interrupting(monkeypatch, number), 0
+    whole = td.train(agent, STOCK, **options)
+    alarm = Interrupting(monkeypatch, number)
+    launches = 0
     while True:
         alarm.left, launches = 611, launches + 1
         try:
@@ -348,10 +350,8 @@ def test_a_slow_save_makes_the_next_one_wait(tmp_path, monkeypatch):
 def test_a_learner_saves_at_any_step_and_goes_on_exactly(agent, tmp_path):
     def learned(stops):
         env = STOCK.to_env(max_episode_steps=11)
-        (seen, info), learner = (
-            env.reset(seed=0),
-            td.Learner(agent, env.observation_space, env.action_space, steps=300),
-        )
+        (seen, info) = env.reset(seed=0)
+        learner = td.Learner(agent, env.observation_space, env.action_space, steps=300)
         for step in range(300):
             if step in stops:
                 learner.save(tmp_path / "learner")

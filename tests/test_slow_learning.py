@@ -43,10 +43,8 @@ class Goal(NamedTuple):
     episodes: int = 100
 
 
-RAW_CARTPOLE, RAW_PENDULUM = (
-    partial(in_raw_units, "CartPole-v1"),
-    partial(in_raw_units, "Pendulum-v1"),
-)
+RAW_CARTPOLE = partial(in_raw_units, "CartPole-v1")
+RAW_PENDULUM = partial(in_raw_units, "Pendulum-v1")
 GOALS = {
     "dqn-cartpole-compiled": Goal(td.DQN(), "CartPole-v1", 100_000, 475, 9, 10),
     "dqn-cartpole-host": Goal(td.DQN(), td.env("CartPole-v1"), 100_000, 475, 9, 10),

@@ -8,7 +8,9 @@ import time
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
-library, work, seed = importlib.import_module(sys.argv[1]), json.loads(sys.argv[2]), sys.argv[3]
+library = importlib.import_module(sys.argv[1])
+work = json.loads(sys.argv[2])
+seed = sys.argv[3]
 ours, num_envs, name = work["settings"], work["num_envs"], work["agent"].partition(".")[0]
 theirs = {"batch_size": ours["batch_size"], "seed": int(seed)}
 

@@ -211,7 +211,8 @@ class ACER(PolicyGradient):
     def _trusted(self, ascent: Array, policy: Distribution, average: Distribution) -> Array:
         """Project each state's direction, among probabilities and not their logarithms."""
         slope = _flat(jax.grad(lambda free: average.divergence_to(free).sum())(policy))
-        ones, chances = jnp.ones_like(policy.mean), jnp.maximum(policy.chances, _LEAST_CHANCE)
+        ones = jnp.ones_like(policy.mean)
+        chances = jnp.maximum(policy.chances, _LEAST_CHANCE)
         scale = _flat(dataclasses.replace(policy, log_chances=chances, mean=ones, log_std=ones))
         return scale * rules.within_trust_region(ascent / scale, slope / scale, self.trust_region)
 

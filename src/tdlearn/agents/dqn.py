@@ -105,10 +105,8 @@ class DQN(BootstrappingAgent):
 
     def start(self, task: Task, key: Array) -> DQNState:
         network, moments = self._network(task), self.first_moments(task)
-        weights, atoms = (
-            first_weights(network, key),
-            self.atoms if self.value_distribution else None,
-        )
+        weights = first_weights(network, key)
+        atoms = self.atoms if self.value_distribution else None
         extremes = Extremes.empty() if self.value_distribution == "categorical" else None
         q = QFunction(
             task.observations, task.actions, network, self.dueling, atoms, weights, None, 1

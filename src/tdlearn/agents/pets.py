@@ -91,7 +91,8 @@ class PETS(ReplayingAgent):
         weights = jax.vmap(lambda key: first_weights(network, key))(
             jax.random.split(key, self.members)
         )
-        moments, shares = self.first_moments(task), jnp.zeros((1, task.num_envs, self.members))
+        moments = self.first_moments(task)
+        shares = jnp.zeros((1, task.num_envs, self.members))
         model = Dynamics(
             _shape_of(task), network, weights, self.scaling(moments), moments.mean, moments.variance
         )
@@ -184,7 +185,8 @@ class PETS(ReplayingAgent):
 
 def surprise(model: Dynamics, steps: Block) -> Array:
     """The negative log-likelihood of each step, (member, sample), up to a constant."""
-    outcome, numbers = model(steps.observation.vector, steps.action), len(model.change_mean) - 1
+    outcome = model(steps.observation.vector, steps.action)
+    numbers = len(model.change_mean) - 1
     scaled = (_changes(model.task, steps) - model.change_mean) * inverse(model.change_unit)
     errors = (outcome.mean - scaled) ** 2 * jnp.exp(-outcome.log_variance) + outcome.log_variance
     # Weighing by σ keeps the easy parts from crowding out the hard ones (Seitzer et al., 2022).

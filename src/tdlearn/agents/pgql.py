@@ -66,10 +66,8 @@ class PGQL(PolicyGradient):
 
         def update(index: Array, state: GradientState) -> GradientState:
             sample = replay.sample(replay.slots(noise[index]), 1, self.discount)
-            features, goal = (
-                state.model.features(sample.observation),
-                self.q_goal(state.model, sample),
-            )
+            features = state.model.features(sample.observation)
+            goal = self.q_goal(state.model, sample)
             replayed = features, sample.mask, sample.action, goal, self.q_weight * sample.weight
             return self.descend(state, lambda model: self.error_loss(model, *replayed))[0]
 
@@ -94,11 +92,9 @@ class PGQL(PolicyGradient):
         weight: Array,
     ) -> tuple[Array, dict[str, Array]]:
         policy, outputs = model(features, mask)
-        value, log_probability, entropy = (
-            outputs[..., 0],
-            policy.log_probability(action),
-            policy.entropy(),
-        )
+        value = outputs[..., 0]
+        log_probability = policy.log_probability(action)
+        entropy = policy.entropy()
         error = stop_gradient(goal - value - self.entropy_weight * (log_probability + entropy))
         each = -error * (log_probability + 2 * self.value_weight * value)
         return (weight * each).mean(), {"value_loss": error**2, "entropy": entropy}

@@ -47,14 +47,10 @@ class PQN(RolloutAgent):
     batch_size: int = setting(64, whole(1), "transitions in an update")
 
     def start(self, task: Task, key: Array) -> PQNState:
-        network, moments = (
-            self.architecture(task.observations, task.actions.count),
-            self.first_moments(task),
-        )
-        weights, scales = (
-            first_weights(network, key),
-            (self.scaling(moments), self.reward_unit(moments)),
-        )
+        network = self.architecture(task.observations, task.actions.count)
+        moments = self.first_moments(task)
+        weights = first_weights(network, key)
+        scales = (self.scaling(moments), self.reward_unit(moments))
         q = QFunction(task.observations, task.actions, network, False, None, weights, *scales)
         return PQNState(q, self.descent().start(weights), moments)
 

@@ -35,10 +35,8 @@ class Settings:
     def __init_subclass__(cls) -> None:
         # A subclass that only changes a default keeps the setting's check and meaning.
         for name in inspect.get_annotations(cls):
-            inherited, default = (
-                getattr(cls, "__dataclass_fields__", {}).get(name),
-                vars(cls).get(name),
-            )
+            inherited = getattr(cls, "__dataclass_fields__", {}).get(name)
+            default = vars(cls).get(name)
             if inherited and inherited.metadata and not isinstance(default, dataclasses.Field):
                 setattr(cls, name, dataclasses.field(default=default, metadata=inherited.metadata))
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)

@@ -177,7 +177,8 @@ class _Player:
             returns.append(total)
         self._found.steps_per_second = self._steps / self._seconds if self._seconds else None
         if returns and np.isfinite(returns).all():
-            self._found.episodes, self._found.random_score = len(returns), float(np.mean(returns))
+            self._found.episodes = len(returns)
+            self._found.random_score = float(np.mean(returns))
 
     def _episode(
         self, seed: int, cap: int, deadline: float, keep: bool = False
@@ -204,7 +205,9 @@ class _Player:
             self._seconds += (time.perf_counter() - began) * (
                 step > 0 or not isinstance(self._source.first, JaxEnv)
             )
-            seen, reward, self._steps = result.reached, float(result.rewards[0]), self._steps + 1
+            seen = result.reached
+            reward = float(result.rewards[0])
+            self._steps = self._steps + 1
             if not abs(reward) <= LARGEST_REWARD:
                 self._note("reward", f"At step {step + 1} with seed {seed}, {bad_reward(reward)}.")
             total += reward

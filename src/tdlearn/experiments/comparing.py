@@ -136,8 +136,6 @@ def _random_score(env: Any, keywords: dict[str, Any]) -> float:
     rng, limit = np.random.default_rng(0), keywords["max_episode_steps"]
     with Source(env if keywords["eval_env"] is None else keywords["eval_env"], limit) as source:
         task = Task(Observations(source.observation_space), Actions(source.action_space))
-        arena, seeds = (
-            Arena(source, 1, limit or default_cap(source)),
-            reset_seeds(0, Stream.PROBE, _RANDOM_EPISODES),
-        )
+        arena = Arena(source, 1, limit or default_cap(source))
+        seeds = reset_seeds(0, Stream.PROBE, _RANDOM_EPISODES)
         return arena.play(lambda seen, count: random_actions(task, seen, count, rng), seeds).mean

@@ -89,7 +89,8 @@ class Comparison:
     @cached_property
     def _table(self) -> "Table":
         (agents, envs, seeds), failed = self.names, [cell[0] for cell in self.failures]
-        ranked, filled = sorted(agents, key=lambda agent: -self.iqm[agent].value), self._filled()
+        ranked = sorted(agents, key=lambda agent: -self.iqm[agent].value)
+        filled = self._filled()
         means = [
             [
                 a,
@@ -219,10 +220,8 @@ class Comparison:
 
     @cached_property
     def _ends(self) -> tuple[np.ndarray, np.ndarray]:
-        envs, best = (
-            self.names[1],
-            np.max([scores.mean(axis=0) for scores in self._filled().values()], axis=0),
-        )
+        envs = self.names[1]
+        best = np.max([scores.mean(axis=0) for scores in self._filled().values()], axis=0)
         ones = [self.reference.get(env, mean) for env, mean in zip(envs, best, strict=True)]
         return np.array([self.random[env] for env in envs]), np.array(ones)
 

@@ -45,10 +45,8 @@ def train_many(
     each run gets the folder `seed-N` in it. If a run fails, the others still finish, and then
     `FailedRunsError` is raised.
     """
-    progress, keywords = (
-        checks.flag("progress", keywords.get("progress", True)),
-        all_keywords(keywords),
-    )
+    progress = checks.flag("progress", keywords.get("progress", True))
+    keywords = all_keywords(keywords)
     seeds, out = seed_list(seeds, keywords["seed"]), keywords["out"]
     label = check_job(Job(agent, env, keywords))
     paths = [out and RunFolder(out, False).path / f"seed-{seed}" for seed in seeds]

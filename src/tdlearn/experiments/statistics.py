@@ -63,10 +63,8 @@ def bootstrap_interval(
     runs, tasks = min(map(len, methods)), methods[0].shape[1]
     if runs < 2:
         return math.nan, math.nan
-    rng, at_once = (
-        np.random.default_rng(seed),
-        max(1, _NUMBERS_AT_ONCE // sum(m.size for m in methods)),
-    )
+    rng = np.random.default_rng(seed)
+    at_once = max(1, _NUMBERS_AT_ONCE // sum(m.size for m in methods))
     values = []
     for start in range(0, resamples, at_once):
         count = min(at_once, resamples - start)

@@ -120,7 +120,8 @@ def tune(
             search.try_some(min(at_once, trials - done), seeds)
         settings = search.best_settings()
 
-    winner, fresh = search.agent_with(settings), range(_FRESH_FROM, _FRESH_FROM + final_seeds)
+    winner = search.agent_with(settings)
+    fresh = range(_FRESH_FROM, _FRESH_FROM + final_seeds)
     agents = {"tuned": winner, "given": agent}
     comparison = compare(
         agents,

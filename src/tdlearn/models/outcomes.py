@@ -69,7 +69,8 @@ def checked(draft: Draft, allowed: np.ndarray) -> Outcomes:
     sign = -1.0 if draft.in_costs else 1.0
     means, cancellation, entry_rewards = np.multiply(draft.rewards, sign, order="C"), 0.0, None
     if draft.rewards.ndim == 1:
-        entry_rewards, means = np.where(rows.probabilities > 0, means, 0.0), np.empty(allowed.shape)
+        entry_rewards = np.where(rows.probabilities > 0, means, 0.0)
+        means = np.empty(allowed.shape)
         cancellation = _mean_rewards(rows, entry_rewards, means.reshape(-1))
     if not (usable := np.isfinite(means) | ~allowed).all():
         state, action = np.argwhere(~usable)[0]

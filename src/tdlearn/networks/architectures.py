@@ -51,7 +51,8 @@ class UserNetwork:
 
     @cached_property
     def _skeleton(self) -> Any:
-        key, example = jax.random.key(0), jax.ShapeDtypeStruct(self.input_shape, jnp.float32)
+        key = jax.random.key(0)
+        example = jax.ShapeDtypeStruct(self.input_shape, jnp.float32)
         wanted = (
             f"network({self.input_shape}, {self.outputs}, key) must make an Equinox module that "
             f"maps one input of shape {self.input_shape} to {self.outputs} numbers"

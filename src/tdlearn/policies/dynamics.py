@@ -79,10 +79,8 @@ class Dynamics:
     def step(self, vector: Array, action: Array, normal: Array, gumbel: Array) -> tuple[Any, ...]:
         """A draw of the next observation, the mean reward, the chance of ending, and the mask."""
         outcome, numbers = self(vector, action), self.task.observations.number_count
-        changes, spreads = (
-            self.changes(outcome.mean),
-            self.change_unit * jnp.exp(outcome.log_variance / 2),
-        )
+        changes = self.changes(outcome.mean)
+        spreads = self.change_unit * jnp.exp(outcome.log_variance / 2)
         after = vector[..., :numbers] + changes[..., :-1] + spreads[..., :-1] * normal
         if labels := self.labels:
             after = jnp.concatenate([after, labels.choose(outcome.label_logits + gumbel, None)], -1)

@@ -172,10 +172,8 @@ class Layers:
         for prefix, stream in streams.items():
             sizes = itertools.pairwise((first, *self.hidden, heads[prefix]))
             for name, (inputs, outputs) in zip(names, sizes, strict=True):
-                noise, layer = (
-                    (slice(end, end := end + inputs), slice(end, end := end + outputs)),
-                    prefix + name,
-                )
+                noise = (slice(end, end := end + inputs), slice(end, end := end + outputs))
+                layer = prefix + name
                 stream.append(
                     _Dense(layer, f"{layer}.weight", f"{layer}.bias", name == "head", *noise)
                 )

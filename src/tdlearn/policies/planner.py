@@ -66,11 +66,9 @@ class Search:
 
         A plan holds a score for each option, so that it can be followed under any mask.
         """
-        actions, observations, keys = (
-            model.task.actions,
-            model.task.observations,
-            jax.random.split(key, 3),
-        )
+        actions = model.task.actions
+        observations = model.task.observations
+        keys = jax.random.split(key, 3)
         # All candidates meet the same luck, which makes their ranking far less noisy.
         draws, numbers = model.members * self.particles, observations.number_count
         half = jax.random.normal(keys[0], (self.horizon, -(-draws // 2), numbers))
@@ -199,7 +197,8 @@ class PlanningPolicy(Policy):
 
     def _plan(self, observation: Observation, mask: Array | None, seeds: Any) -> np.ndarray:
         # One at a time, so that one compiled program serves any batch.
-        model, masks = jax.device_put(self.model), [None] * len(seeds) if mask is None else mask
+        model = jax.device_put(self.model)
+        masks = [None] * len(seeds) if mask is None else mask
         actions = [
             _planned(
                 self.search, model, np.float32(self.discount), vector, one, jax.random.key(seed)

@@ -76,7 +76,8 @@ class SquashedActor:
 
 def _log_std(raw: Array) -> Array:
     """Within bounds, and smoothly so: a clipped spread would get no gradient to come back by."""
-    middle, half = (_MOST_LOG_STD + _LEAST_LOG_STD) / 2, (_MOST_LOG_STD - _LEAST_LOG_STD) / 2
+    middle = (_MOST_LOG_STD + _LEAST_LOG_STD) / 2
+    half = (_MOST_LOG_STD - _LEAST_LOG_STD) / 2
     return middle + half * namespace(raw).tanh(raw / half + math.atanh(-middle / half))
 
 

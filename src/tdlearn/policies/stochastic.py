@@ -39,10 +39,8 @@ class ActorCritic:
 
     def act(self, observation: Observation, mask: Array | None, noise: Array | None) -> Array:
         """A draw, for noise as `Distribution.sample` takes it. With none, the likeliest action."""
-        actions, scores = (
-            self.actions,
-            self.actor(self.weights["actor"], self.features(observation)),
-        )
+        actions = self.actions
+        scores = self.actor(self.weights["actor"], self.features(observation))
         if self.critic is None:
             scores = scores[..., : actions.count + actions.reals]
         if noise is None:
@@ -55,10 +53,8 @@ class ActorCritic:
 
     def __call__(self, features: Observation, mask: Array | None) -> tuple[Distribution, Array]:
         """The policy, and the critic's outputs."""
-        scores, size = (
-            self.actor(self.weights["actor"], features),
-            self.actions.count + self.actions.reals,
-        )
+        scores = self.actor(self.weights["actor"], features)
+        size = self.actions.count + self.actions.reals
         if self.critic is None:
             scores, outputs = scores[..., :size], scores[..., size:]
         else:

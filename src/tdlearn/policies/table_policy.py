@@ -82,11 +82,9 @@ class TablePolicy(Policy):
     @classmethod
     def from_contents(cls, task: Task, stored: Stored) -> Self:
         header, tensors = stored.header, stored.tensors
-        q, best, binned = (
-            tensors["q"],
-            tensors["best"],
-            sum(n.startswith("edges.") for n in tensors),
-        )
+        q = tensors["q"]
+        best = tensors["best"]
+        binned = sum(n.startswith("edges.") for n in tensors)
         cells = Cells(task.observations.space, [tensors[f"edges.{i}"] for i in range(binned)])
         shape = cells.count, task.actions.count
         if q.shape != shape or best.shape != shape[:1] or not np.isin(best, range(shape[1])).all():

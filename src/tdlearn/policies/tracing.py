@@ -39,10 +39,10 @@ class Graph:
     def finished(self, outputs: dict[str, "Traced"]) -> Any:
         """The GraphProto, without whatever the outputs do not need."""
         helper, needed = self._onnx.helper, set(outputs)
-        nodes, kept = (
-            self._nodes + [helper.make_node("Identity", [x.name], [n]) for n, x in outputs.items()],
-            [],
-        )
+        nodes = self._nodes + [
+            helper.make_node("Identity", [x.name], [n]) for n, x in outputs.items()
+        ]
+        kept = []
         for node in reversed(nodes):
             if node.output[0] in needed:
                 kept.append(node)
@@ -168,7 +168,8 @@ class Traced:
     __sub__, __rsub__ = _operator("Sub", np.subtract), _operator("Sub", np.subtract, True)
     __mul__, __rmul__ = _operator("Mul", np.multiply), _operator("Mul", np.multiply, True)
     __truediv__, __pow__ = _operator("Div", np.divide), _operator("Pow", np.power)
-    __gt__, __ge__ = _operator("Greater", np.greater), _operator("GreaterOrEqual", np.greater_equal)
+    __gt__ = _operator("Greater", np.greater)
+    __ge__ = _operator("GreaterOrEqual", np.greater_equal)
     __and__, __or__ = _operator("And", np.logical_and), _operator("Or", np.logical_or)
     __eq__: Any = _operator("Equal", np.equal)
 
@@ -181,10 +182,8 @@ class Traced:
             if part is ...:
                 axis += self.ndim - named
             elif part is None:
-                x, axis = (
-                    node("Unsqueeze", [x, [axis]], lambda x, at: np.expand_dims(x, at[0])),
-                    axis + 1,
-                )
+                x = node("Unsqueeze", [x, [axis]], lambda x, at: np.expand_dims(x, at[0]))
+                axis = axis + 1
             elif isinstance(part, slice):
                 if part != slice(None):
                     start, stop, _ = part.indices(x.shape[axis])

@@ -49,7 +49,8 @@ class CompiledRunner:
         seed: int,
         head_start: HeadStart,
     ) -> None:
-        task, copies = dataclasses.replace(task, masked=task.mask_in_observation), batched(env)
+        task = dataclasses.replace(task, masked=task.mask_in_observation)
+        copies = batched(env)
         if task.observations.image_shapes:
             task = dataclasses.replace(task, new_planes=_new_planes(copies, task))
         self._agent, self._program = agent, Program.of(agent, task)

@@ -95,10 +95,8 @@ class HostRunner:
         if saved["world"] is None:
             self._current = self._pool.reset(resumed_seeds(self._seed, learner.steps, size))
         else:
-            self._current, self._episodes.unfinished = (
-                self._pool.restore(saved["world"]),
-                saved["unfinished"],
-            )
+            self._current = self._pool.restore(saved["world"])
+            self._episodes.unfinished = saved["unfinished"]
         learner.cut(np.full(size, saved["world"] is None and learner.steps > 0))
 
     def _finish_block(self) -> None:

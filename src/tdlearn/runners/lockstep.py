@@ -50,7 +50,9 @@ def room_for(state_bytes: int) -> int:
 
 @lru_cache
 def _compiled(loop: BlockLoop, devices: tuple[Any, ...]) -> tuple[Any, NamedSharding]:
-    mesh, each, shared = Mesh(np.array(devices), "seeds"), PartitionSpec("seeds"), PartitionSpec()
+    mesh = Mesh(np.array(devices), "seeds")
+    each = PartitionSpec("seeds")
+    shared = PartitionSpec()
     run = jax.shard_map(
         jax.vmap(loop.run_blocks, (0, 0, 0, None, None, None)),
         mesh=mesh,

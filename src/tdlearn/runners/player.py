@@ -30,7 +30,8 @@ class Player:
         seen = self._pool.reset(reset_seeds(seed, Stream.PROBE, task.num_envs))
         while len(observations) < min(max(steps, _FEWEST_PROBES), _MOST_PROBES):
             observations += [observation for observation, _ in self._each(seen)]
-            masks, scores = task.masks(*seen), 1 + rng.random((task.num_envs, task.actions.count))
+            masks = task.masks(*seen)
+            scores = 1 + rng.random((task.num_envs, task.actions.count))
             actions = (scores if masks is None else scores * masks).argmax(axis=1)
             seen = self._pool.step(task.actions.to_env(actions).tolist()).current
         return observations
@@ -65,12 +66,10 @@ class Player:
                 interrupts.check()
                 self._step_all(stepper)
             return
-        lane, step, advance, first = (
-            stepper.lanes[0],
-            self._one.step,
-            stepper.advance,
-            self._task.actions.start,
-        )
+        lane = stepper.lanes[0]
+        step = self._one.step
+        advance = stepper.advance
+        first = self._task.actions.start
         for _ in range(steps):
             if interrupts.pending:
                 interrupts.check()

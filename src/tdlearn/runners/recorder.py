@@ -111,17 +111,13 @@ class Recorder:
 
     def load(self, saved: Saved) -> None:
         block, self._taken = self.block, saved["taken"]
-        self.time, self.last = (
-            saved["rows"][0].shape[0],
-            Observation(saved["last"][0], tuple(saved["last"][1:])),
-        )
+        self.time = saved["rows"][0].shape[0]
+        self.last = Observation(saved["last"][0], tuple(saved["last"][1:]))
         for part, rows in zip(jax.tree.leaves(block), saved["rows"], strict=True):
             part[: self.time] = rows
         steps = [jax.tree.map(lambda part, t=t: part[t].copy(), block) for t in range(self.time)]
-        self._before, self._after = (
-            [s.observation for s in steps],
-            [s.next_observation for s in steps],
-        )
+        self._before = [s.observation for s in steps]
+        self._after = [s.next_observation for s in steps]
         self._actions, self._reached = [step.action for step in steps], None
         self._numbers = [x for s in steps for x in (*s.reward, *s.terminated, *s.ended, *s.valid)]
 

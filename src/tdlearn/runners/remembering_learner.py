@@ -88,10 +88,8 @@ class RememberingLearner(Learner):
         self._inner.agent = self.agent.with_values({"memory": None})
         self._inner.load(saved["inner"])
         leaves = iter(saved["past"])
-        self._past, self._seen = (
-            nesting.build(self._window.past_space, lambda _: next(leaves)),
-            None,
-        )
+        self._past = nesting.build(self._window.past_space, lambda _: next(leaves))
+        self._seen = None
         self._left_at = saved["reached"]
         self.steps, self.updates = self._inner.steps, self._inner.updates
 

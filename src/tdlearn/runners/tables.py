@@ -128,7 +128,8 @@ class ModelRunner(_TableRunner):
 
     def advance(self, blocks: int) -> Stretch:
         before = self.steps + BLOCK_STEPS * np.arange(blocks)
-        self._rule, totals = with_room(self._rule, blocks * BLOCK_STEPS), np.zeros((blocks, 3))
+        self._rule = with_room(self._rule, blocks * BLOCK_STEPS)
+        totals = np.zeros((blocks, 3))
         settings = self._agent.settings_at(before)
         loops.play(
             self._rule, self._table, self._world, settings, BLOCK_STEPS, loops.NO_LIMIT, totals

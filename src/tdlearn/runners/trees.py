@@ -41,7 +41,8 @@ def restored(tree: Any, arrays: Saved) -> Any:
             )
         leaf, start = _cleared(leaf), 0
         for piece in stored.pieces() if isinstance(stored, OnDisk) else [stored]:
-            leaf, start = _written(leaf, piece, start).block_until_ready(), start + len(piece)
+            leaf = _written(leaf, piece, start).block_until_ready()
+            start = start + len(piece)
         return leaf
 
     return jax.tree.map_with_path(restore, tree)

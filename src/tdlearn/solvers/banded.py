@@ -40,7 +40,8 @@ def _reach(rows: Rows, states: int, widest: int) -> tuple[int, int]:
             np.uint64(starts[state * actions]), np.uint64(starts[(state + 1) * actions])
         ):
             least, most = min(least, next_states[entry]), max(most, next_states[entry])
-        below, above = max(below, state - np.int64(least)), max(above, np.int64(most) - state)
+        below = max(below, state - np.int64(least))
+        above = max(above, np.int64(most) - state)
         if below + above > widest:
             break
     return below, above

@@ -74,10 +74,8 @@ class UCT:
                 raise SettingError("A td.MDP knows its own actions, so leave `actions` out.")
             discount = model.discount if discount is None else discount
             model, actions = _functions_of(model)
-        self._outcomes, self._actions = (
-            checks.function("model", model),
-            checks.function("actions", actions),
-        )
+        self._outcomes = checks.function("model", model)
+        self._actions = checks.function("actions", actions)
         self.discount = checks.fraction("discount", discount)
         self.simulations = checks.whole(1)("simulations", simulations)
         faded = (steps for steps in range(1, _LONGEST) if self.discount**steps <= _NEGLIGIBLE)

@@ -205,7 +205,8 @@ class _Range:
         # Whole numbers are rounded, so the two ends need half a unit more to be as likely.
         half = (last - first + self._whole) / 2
         self._work = np.float32 if self._dtype == np.float32 else np.float64
-        self._centre, self._half = ((first + last) / 2).astype(self._work), half.astype(self._work)
+        self._centre = ((first + last) / 2).astype(self._work)
+        self._half = half.astype(self._work)
         self._low, self._high = low.astype(self._work), high.astype(self._work)
 
     def to_env(self, reals: Array) -> Array:

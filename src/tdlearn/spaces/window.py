@@ -22,11 +22,9 @@ class Window:
     def __init__(
         self, observation_space: Space[Any], action_space: Space[Any], length: int
     ) -> None:
-        self.observation_space, self.action_space, self.length = (
-            observation_space,
-            action_space,
-            length,
-        )
+        self.observation_space = observation_space
+        self.action_space = action_space
+        self.length = length
         self._masked = holds_mask(observation_space)
         seen: Any = observation_space
         if self._masked:

@@ -140,13 +140,11 @@ def play(
     Each row of `totals` gets the episodes that ended in its block, and their returns and lengths.
     """
     position, earned, actions = world.position, world.earned[0], table.q.shape[1]
-    state, action, age, steps, terminations = (
-        position[0],
-        position[1],
-        position[2],
-        position[3],
-        position[4],
-    )
+    state = position[0]
+    action = position[1]
+    age = position[2]
+    steps = position[3]
+    terminations = position[4]
     for block in range(len(settings)):
         discount = settings[block, 0]
         rates = Rates(
@@ -159,7 +157,8 @@ def play(
                 state = draw(world.random, world.cumulative_start, 0, len(world.terminal))
                 action = _act(rule, table, rates, state)
             pair = np.uint64(state * actions + action)
-            first, last = np.int64(world.starts[pair]), np.int64(world.starts[pair + np.uint64(1)])
+            first = np.int64(world.starts[pair])
+            last = np.int64(world.starts[pair + np.uint64(1)])
             entry = np.uint64(draw(world.random, world.cumulative, first, last))
             reached, reward = np.int64(world.next_states[entry]), world.rewards[entry]
             terminated = world.terminal[np.uint64(reached)]
@@ -173,19 +172,15 @@ def play(
                 totals[block, 0] += 1
                 totals[block, 1] += earned
                 totals[block, 2] += age
-                age, earned, terminations, most_episodes = (
-                    0,
-                    0.0,
-                    terminations + terminated,
-                    most_episodes - 1,
-                )
-    position[0], position[1], position[2], position[3], position[4] = (
-        state,
-        action,
-        age,
-        steps,
-        terminations,
-    )
+                age = 0
+                earned = 0.0
+                terminations = terminations + terminated
+                most_episodes = most_episodes - 1
+    position[0] = state
+    position[1] = action
+    position[2] = age
+    position[3] = steps
+    position[4] = terminations
     world.earned[0] = earned
 
 

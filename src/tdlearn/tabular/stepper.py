@@ -64,10 +64,8 @@ class Stepper:
             or lane.state != state
             or not self.table.allowed[state, lane.action]
         ):
-            lane.state, lane.action = (
-                state,
-                self._first_action(self.rule, self.table, self._rates, state),
-            )
+            lane.state = state
+            lane.action = self._first_action(self.rule, self.table, self._rates, state)
         if lane.action == NO_ACTION:
             raise fault_at(lane.number, lane.taken, NO_ALLOWED_ACTION)
 
@@ -122,10 +120,8 @@ class Stepper:
         """Learn from logged transitions, in order."""
         lane, actions = self.lanes[0], self._task.actions.from_env(log.actions).tolist()
         for row, (action, reward) in enumerate(zip(actions, log.rewards.tolist(), strict=True)):
-            lane.state, lane.action = (
-                self._find(nesting.row(log.space, log.observations, row)),
-                action,
-            )
+            lane.state = self._find(nesting.row(log.space, log.observations, row))
+            lane.action = action
             after = nesting.row(log.space, log.next_observations, row)
             mask = None if log.next_masks is None else log.next_masks[row]
             self.advance(lane, after, mask, reward, bool(log.terminated[row]), bool(log.ended[row]))

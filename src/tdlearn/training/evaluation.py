@@ -77,7 +77,9 @@ class Arena:
 
     def _play_together(self, choose: Chooser, seeds: Sequence[int], cap: float) -> Evaluation:
         count = len(seeds)
-        returns, lengths, cut = [0.0] * count, np.zeros(count, np.int64), np.zeros(count, bool)
+        returns = [0.0] * count
+        lengths = np.zeros(count, np.int64)
+        cut = np.zeros(count, bool)
         infos: list[dict[str, Any]] = [{}] * count
         playing, seen, time = list(range(count)), self._pool.reset(seeds), 0
         while playing:

@@ -125,10 +125,8 @@ class Ledger:
 
     def load(self, saved: Saved) -> bool:
         """Returns whether the run is now longer than was planned then."""
-        planned, blank = (
-            self._planned,
-            {name: getattr(self, name) for name in ("_sums", "_seconds", "_scores")},
-        )
+        planned = self._planned
+        blank = {name: getattr(self, name) for name in ("_sums", "_seconds", "_scores")}
         vars(self).update(saved, _sums=defaultdict(self._sums.default_factory, saved["_sums"]))
         extended = planned > max(self._planned, self._steps)
         if extended:

@@ -44,10 +44,8 @@ class Board:
     """Writes each row of the history to TensorBoard once."""
 
     def __init__(self, folder: Path) -> None:
-        self._library, self._folder = (
-            needed("tensorboardX", "tensorboard", "tensorboard=True"),
-            folder,
-        )
+        self._library = needed("tensorboardX", "tensorboard", "tensorboard=True")
+        self._folder = folder
         self._writer = None
         self._step = 0
 

@@ -197,7 +197,8 @@ def _follow_in_env(
         stepper.place(lane, *seen.row(space, 0))
         while not ended:
             actions = choose(seen, 1)
-            (lane.action,), step = task.actions.from_env(actions).tolist(), pool.step(actions, [0])
+            (lane.action,) = task.actions.from_env(actions).tolist()
+            step = pool.step(actions, [0])
             seen, terminated = step.reached, bool(step.terminated[0])
             cut = bool(step.truncated[0]) or lane.age + 1 == longest
             ended = stepper.advance(

@@ -94,7 +94,8 @@ class Selector:
     ) -> Evaluation:
         """Up to `wanted` episodes, stopping before all evaluation so far takes `until` steps."""
         rng = np.random.default_rng(entropy(self._seed, stream, 4)) if sample else None
-        choose, seeds = chooser(policy, self._source, rng), reset_seeds(self._seed, stream, wanted)
+        choose = chooser(policy, self._source, rng)
+        seeds = reset_seeds(self._seed, stream, wanted)
         # A started episode is always finished, or short ones would be over-counted. So play in
         # growing waves, each sized for the case that all its episodes are as long as any so far.
         waves: list[Evaluation] = []
