@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tdlearn as td
+from tdlearn.epochs import run_updates, shuffled
 from tdlearn.priorities import Priorities
 from tdlearn.replay import Replay
 from tdlearn.spaces.actions import Actions
 from tdlearn.spaces.observations import Observations
-from tdlearn.updates import run_updates, shuffled
 
 TASK = td.Task(Observations(spaces.Box(0, np.inf, (1,))), Actions(spaces.Discrete(2)), num_envs=2)
 GOES_ON, TRUNCATED, TERMINATED = range(3)

@@ -11,7 +11,7 @@ import pytest
 from toys import CHAIN, Counter, arrays, small_dqn, train
 
 import tdlearn as td
-from tdlearn.runners.base import EpisodeCounter
+from tdlearn.runners.episodes import EpisodeCounter
 from tdlearn.training import config
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax.lax import stop_gradient
 
 from tdlearn import rules
-from tdlearn.agents.neural import action_noise
+from tdlearn.agents.exploring import action_noise
 from tdlearn.agents.policy_gradient import GradientState, PolicyGradient, Rollout, reported, using
 from tdlearn.agents.settings import Real, setting
 from tdlearn.arrays import Array

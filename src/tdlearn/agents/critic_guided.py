@@ -2,13 +2,16 @@
 
 import abc
 import dataclasses
+import functools
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from tdlearn import rules
-from tdlearn.agents.neural import action_noise, adopted
+from tdlearn.agents.bursts import burst
+from tdlearn.agents.exploring import action_noise
+from tdlearn.agents.neural import adopted
 from tdlearn.agents.replaying import BootstrappingAgent
 from tdlearn.agents.settings import Real, setting
 from tdlearn.arrays import Array
@@ -97,17 +100,11 @@ class CriticGuided(BootstrappingAgent):
     def actor(self, state: GuidedState) -> SquashedActor:
         return state.model
 
-    def act(
-        self, actor: SquashedActor, observation: Observation, mask: Array, noise: Array, carry: Any
-    ) -> tuple[Array, Any]:
-        return actor.act(observation, mask, noise), carry
-
     def adopt(self, task: Task, state: GuidedState, policy: Any) -> GuidedState:
         old, now = policy.model, state.learning
         weights = adopted(state.model.weights, old.weights, (state.model.actor, old.actor))
         moments = self.moments_behind(task, old.scaling, old.reward_unit)
-        scales = {"scaling": self.scaling(moments), "reward_unit": self.reward_unit(moments)}
-        model = dataclasses.replace(state.model, weights=weights, **scales)
+        model = self.rescaled(dataclasses.replace(state.model, weights=weights), moments)
         now = now._replace(
             actor=now.actor | {"actor": weights["actor"]}, critics=weights["critics"]
         )
@@ -115,8 +112,7 @@ class CriticGuided(BootstrappingAgent):
 
     def remember(self, task: Task, state: GuidedState, block: Block) -> GuidedState:
         moments = self.moments_after(state.moments, block)
-        unit = self.reward_unit(moments)
-        model = dataclasses.replace(state.model, scaling=self.scaling(moments), reward_unit=unit)
+        model = self.rescaled(state.model, moments)
         return state._replace(model=model, replay=state.replay.add(block), moments=moments)
 
     def learn(
@@ -133,13 +129,9 @@ class CriticGuided(BootstrappingAgent):
             features = model.features(sample.observation)
             return features, sample.mask, sample.action, sample.weight, goal, noises[1]
 
-        replay, learning, metrics = self.burst(
-            state.replay,
-            prepare,
-            lambda *given: self._update(model, *given),
-            state.learning,
-            noise,
-            due,
+        update = functools.partial(self._update, model)
+        replay, learning, metrics = burst(
+            self, state.replay, prepare, update, state.learning, noise, due
         )
         weights = {"actor": learning.actor["actor"], "critics": learning.critics}
         moves = (state.learning.turn + metrics["updates"]) // self.actor_delay

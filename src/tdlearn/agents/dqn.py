@@ -1,6 +1,7 @@
 """Deep Q-learning (Mnih et al., 2015), and the parts that later papers added to it."""
 
-import dataclasses
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -9,14 +10,15 @@ import numpy as np
 
 from tdlearn import rules
 from tdlearn.agents import agent_class, return_distributions
-from tdlearn.agents.neural import adopted, exploring_bonuses
+from tdlearn.agents.action_values import adopted_q, new_q
+from tdlearn.agents.bursts import burst
+from tdlearn.agents.exploring import exploring_bonuses, with_weight_noise
 from tdlearn.agents.replaying import BootstrappingAgent
 from tdlearn.agents.return_distributions import Extremes
 from tdlearn.agents.settings import Real, setting
 from tdlearn.arrays import Array
 from tdlearn.checks import flag, fraction, interval, one_of, optional, positive, scheduled, whole
 from tdlearn.errors import SettingError
-from tdlearn.networks.architectures import first_weights
 from tdlearn.networks.statistics import Moments, inverse
 from tdlearn.policies.layers import Weights
 from tdlearn.policies.q_policy import QFunction, QPolicy
@@ -50,9 +52,7 @@ class DQN(BootstrappingAgent):
     dueling: bool = setting(True, flag, "split Q into a state value and advantages")
     separate_streams: bool = setting(False, flag, "the state value has dense layers of its own")
     noisy: bool = setting(False, flag, "explore by learned noise in the weights, in place of ε")
-    noise_steps: int = setting(
-        1, whole(1), "steps of an environment, within a block, that share noise"
-    )
+    noise_steps: int = setting(1, whole(1), "an environment's steps in a block that share noise")
     loss: Any = setting(
         "squared", one_of(rules.LOSSES, or_function=True), "squared, huber or f(prediction, target)"
     )
@@ -87,8 +87,6 @@ class DQN(BootstrappingAgent):
         if self.value_distribution and not self.is_default("loss"):
             raise SettingError("A value_distribution has its own loss. Leave loss out.")
 
-    # When things happen
-
     def resolved(self, steps: int, discount: float | None = None) -> Self:
         by_noise = {"epsilon": 0.0} if self.noisy and self.is_default("epsilon") else {}
         return super().resolved(steps, discount).with_values(by_noise)
@@ -101,54 +99,31 @@ class DQN(BootstrappingAgent):
         period = self.target_every or 1
         return super().due(before, after) | {"copy_target": after // period > before // period}
 
-    # Acting
-
     def start(self, task: Task, key: Array) -> DQNState:
-        network, moments = self._network(task), self.first_moments(task)
-        weights = first_weights(network, key)
         atoms = self.atoms if self.value_distribution else None
+        q = new_q(task, self._network(task), key, self.dueling, atoms)
+        moments = self.first_moments(task)
         extremes = Extremes.empty() if self.value_distribution == "categorical" else None
-        q = QFunction(
-            task.observations, task.actions, network, self.dueling, atoms, weights, None, 1
-        )
-        online = self._rescaled(q, moments, extremes)
+        online, optimizer = self._in_units(q, moments, extremes), self.descent().start(q.weights)
         target = None if self.target_every is None else online
-        optimizer = self.descent().start(weights)
         return DQNState(online, target, optimizer, self.first_replay(task), moments, extremes)
 
     def draw(self, task: Task, key: Array) -> tuple[Array, Any]:
-        acting_key, replay_key = jax.random.split(key)
+        """Acting adds this noise to Q(s, ·), and takes the best allowed action."""
+        key, replay_key = jax.random.split(key)
         shape = self.block_length(task.num_envs), task.num_envs
-        bonuses = exploring_bonuses(acting_key, shape, task.actions, self.epsilon)
-        slots = self.draw_slots(task, replay_key)
-        if not self.noisy:
-            return bonuses, (slots, None)
-        keys, size = jax.random.split(acting_key), self._network(task).noise_size
-        held = np.arange(shape[0]) // self.noise_steps
-        normal = jax.random.normal(keys[0], (held[-1] + 1, task.num_envs, size))
-        acting = jnp.concatenate([bonuses, normal[held]], axis=-1)
-        # An update has noise of its own for the prediction, the selection and the target.
-        return acting, (slots, list(jax.random.normal(keys[1], (3, len(slots), 1, size))))
+        acting = exploring_bonuses(key, shape, task.actions, self.epsilon)
+        slots, learning = self.draw_slots(task, replay_key), [None] * 3
+        if self.noisy:
+            size = self._network(task).noise_size
+            acting, learning = with_weight_noise(key, acting, len(slots), size, self.noise_steps)
+        return acting, (slots, learning)
 
     def actor(self, state: DQNState) -> QFunction:
         return state.online
 
-    def act(
-        self, actor: QFunction, observation: Observation, mask: Array, noise: Array, carry: Any
-    ) -> tuple[Array, Any]:
-        if self.noisy:
-            count = actor.actions.count
-            actor, noise = dataclasses.replace(actor, noise=noise[..., count:]), noise[..., :count]
-        return actor.actions.choose(actor.preferences(observation) + noise, mask), carry
-
     def policy(self, task: Task, actor: QFunction) -> QPolicy:
-        if self.noisy:
-            network = dataclasses.replace(actor.network, noisy=False)
-            weights = {name: actor.weights[name] for name in network.shapes()}
-            actor = dataclasses.replace(actor, network=network, weights=weights)
-        return QPolicy(task, actor, self.epsilon)
-
-    # Learning
+        return QPolicy(task, actor.with_mean_weights() if self.noisy else actor, self.epsilon)
 
     def targets(self, online: QFunction, target: QFunction, sample: Sample) -> Array:
         """What Q(s, a) is moved towards, in the environment's reward units.
@@ -185,15 +160,14 @@ class DQN(BootstrappingAgent):
         online, target, descent = state.online, state.target, self.descent()
 
         def goals(weights: Weights, sample: Sample, noises: Any) -> Array:
-            current = dataclasses.replace(online, weights=weights, noise=noises[1])
-            fixed = dataclasses.replace(target, noise=noises[2]) if target else current
+            current = replace(online, weights=weights, noise=noises[1])
+            fixed = replace(target, noise=noises[2]) if target else current
             if self.value_distribution:
                 return return_distributions.goals(current, fixed, sample, self.double)
             return self.targets(current, fixed, sample) * inverse(online.reward_unit)
 
         def prepare(carry: tuple[Weights, Any], sample: Sample, noises: Any) -> Any:
             # A target network stands still, so its goals can be worked out ahead, in bulk.
-            noises = noises or [None] * 3
             ahead = goals(carry[0], sample, noises) if target else sample
             return online.features(sample.observation), sample.action, sample.weight, ahead, noises
 
@@ -202,63 +176,39 @@ class DQN(BootstrappingAgent):
             goal = ahead if target else goals(carry[0], ahead, noises)
 
             def loss(weights: Weights) -> tuple[Array, Any]:
-                q = dataclasses.replace(online, weights=weights, noise=noises[0])
+                q = replace(online, weights=weights, noise=noises[0])
                 each, error = self.losses(q, features, action, goal)
                 return (weight * each).mean(), (weight * each, error)
 
             weights, optimizer, (each, error) = descent.step(loss, *carry)
             return (weights, optimizer), each, error
 
-        replay, (weights, optimizer), metrics = self.burst(
-            state.replay, prepare, update, (online.weights, state.optimizer), noise, due
-        )
-        online = dataclasses.replace(online, weights=weights)
-        if target:
-            target = jax.tree.map(
-                lambda *pair: jnp.where(due["copy_target"], *pair), online, target
-            )
-        return state._replace(
-            online=online, target=target, optimizer=optimizer, replay=replay
-        ), metrics
+        first = online.weights, state.optimizer
+        replay, last, metrics = burst(self, state.replay, prepare, update, first, noise, due)
+        online, optimizer = replace(online, weights=last[0]), last[1]
+        target = target and jax.tree.map(partial(jnp.where, due["copy_target"]), online, target)
+        return DQNState(online, target, optimizer, replay, state.moments, state.extremes), metrics
 
     def remember(self, task: Task, state: DQNState, block: Block) -> DQNState:
         moments = self.moments_after(state.moments, block)
         extremes = state.extremes and state.extremes.including(block)
-        online = self._rescaled(state.online, moments, extremes)
+        online = self._in_units(state.online, moments, extremes)
         replay = state.replay.add(block)
         return state._replace(online=online, replay=replay, moments=moments, extremes=extremes)
 
     def adopt(self, task: Task, state: DQNState, policy: Any) -> DQNState:
-        q, extremes = policy.q, state.extremes
-        if (q.support is None) != (extremes is None):
-            raise SettingError(
-                "To start from this policy, give the value_distribution that trained it."
-            )
-        weights = adopted(state.online.weights, q.weights, (state.online.network, q.network))
-        moments = self.moments_behind(task, q.scaling, q.reward_unit)
-        extremes = extremes and extremes._replace(final=q.support[np.array([0, -1])])
-        online = self._rescaled(
-            dataclasses.replace(state.online, weights=weights), moments, extremes
-        )
-        return state._replace(
-            online=online, target=state.target and online, moments=moments, extremes=extremes
-        )
+        q, moments = adopted_q(self, task, state.online, policy)
+        extremes = state.extremes and Extremes.spanning(policy.q.support)
+        online = self._in_units(q, moments, extremes)
+        target = state.target and online
+        return state._replace(online=online, target=target, moments=moments, extremes=extremes)
 
     def _network(self, task: Task) -> Any:
         atoms = self.atoms if self.value_distribution else 1
-        return self.architecture(
-            task.observations,
-            (task.actions.count + self.dueling) * atoms,
-            value_outputs=atoms * (self.dueling and self.separate_streams),
-            noisy=self.noisy,
-        )
+        outputs = (task.actions.count + self.dueling) * atoms
+        apart = atoms * (self.dueling and self.separate_streams)
+        return self.architecture(task.observations, outputs, value_outputs=apart, noisy=self.noisy)
 
-    def _rescaled(self, q: QFunction, moments: Moments, extremes: Extremes | None) -> QFunction:
-        unit, support = self.reward_unit(moments), None
-        if extremes is not None:
-            unit = jnp.float32(1)  # Chances have no unit.
-            low, high = self.value_range or extremes.returns(self.discount)
-            support = jnp.linspace(low, high, self.atoms, dtype=jnp.float32)
-        return dataclasses.replace(
-            q, scaling=self.scaling(moments), reward_unit=unit, support=support
-        )
+    def _in_units(self, q: QFunction, moments: Moments, extremes: Extremes | None) -> QFunction:
+        q = self.rescaled(q, moments)
+        return extremes.as_support(q, self.value_range, self.discount) if extremes else q

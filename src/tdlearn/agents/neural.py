@@ -1,5 +1,6 @@
 """What all the built-in network agents share: networks, optimisers and units."""
 
+import dataclasses
 import math
 from typing import Any, ClassVar
 
@@ -30,8 +31,7 @@ from tdlearn.policies.layers import ACTIVATIONS, Layers, Network, Weights, convo
 from tdlearn.policies.stored import flattened
 from tdlearn.replay import Replay
 from tdlearn.schedules import Linear
-from tdlearn.spaces.actions import Actions
-from tdlearn.spaces.observations import Observations, Scaling
+from tdlearn.spaces.observations import Observation, Observations, Scaling
 from tdlearn.spaces.task import Block, Task
 
 _REWARDS_PER_UNIT = 2.0  # Much larger, and Adam's noise swamps the gaps between actions.
@@ -116,6 +116,11 @@ class NeuralAgent(Agent):
             **options,
         )
 
+    def act(
+        self, actor: Any, observation: Observation, mask: Array, noise: Array, carry: Any
+    ) -> tuple[Array, Any]:
+        return actor.act(observation, mask, noise), carry
+
     def acts_in_numpy(self, task: Task) -> bool:
         network = self.architecture(task.observations, task.actions.count + task.actions.reals)
         if not isinstance(network, Layers) or any(network.convolutions):
@@ -164,28 +169,15 @@ class NeuralAgent(Agent):
         unit = _REWARDS_PER_UNIT * moments.root_mean_square()[-1]
         return unit if self.normalize_rewards else jnp.float32(1)
 
+    def rescaled(self, model: Any, moments: Moments) -> Any:
+        """A model with a `scaling` and a `reward_unit`, in the units of these moments."""
+        return dataclasses.replace(
+            model, scaling=self.scaling(moments), reward_unit=self.reward_unit(moments)
+        )
+
     @property
     def _has_own_optimizer(self) -> bool:
         return not isinstance(self.optimizer, str | None)
-
-
-def action_noise(key: Array, shape: tuple[int, ...], actions: Actions) -> Array:
-    """A Gumbel number for each option, and then a normal one for each real."""
-    draws = [(jax.random.gumbel, actions.count), (jax.random.normal, actions.reals)]
-    keys = jax.random.split(key)
-    parts = [
-        draw(k, (*shape, n), jnp.float32) for (draw, n), k in zip(draws, keys, strict=True) if n
-    ]
-    return jnp.concatenate(parts, axis=-1)
-
-
-def exploring_bonuses(
-    key: Array, shape: tuple[int, ...], actions: Actions, epsilon: Array
-) -> Array:
-    """With chance ε in each branch, a random bonus for each option that drowns out its value."""
-    uniform = jax.random.uniform(key, (*shape, actions.branches + actions.count), jnp.float32)
-    explores = actions.spread(uniform[..., : actions.branches]) < epsilon
-    return jnp.where(explores, 1e30 * (1 - uniform[..., actions.branches :]), 0)
 
 
 def adopted(ours: Weights, theirs: Weights, layers: tuple[Any, Any]) -> Weights:

@@ -9,11 +9,13 @@ import jax
 import jax.numpy as jnp
 
 from tdlearn import rules
-from tdlearn.agents.neural import ADOPTED_ROWS, action_noise, adopted
+from tdlearn.agents.exploring import action_noise
+from tdlearn.agents.neural import ADOPTED_ROWS, adopted
 from tdlearn.agents.rollouts import RolloutAgent
 from tdlearn.agents.settings import Real, setting
 from tdlearn.arrays import Array
 from tdlearn.checks import not_negative, positive, scheduled
+from tdlearn.epochs import in_pieces
 from tdlearn.networks.architectures import first_weights
 from tdlearn.networks.statistics import Moments, inverse
 from tdlearn.policies.distributions import Distribution
@@ -21,7 +23,6 @@ from tdlearn.policies.layers import Weights
 from tdlearn.policies.stochastic import ActorCritic, StochasticPolicy, state_value
 from tdlearn.spaces.observations import Observation
 from tdlearn.spaces.task import Block, Task
-from tdlearn.updates import in_pieces
 
 _RETURNS_REMEMBERED = 20_000
 
@@ -109,11 +110,6 @@ class PolicyGradient(RolloutAgent):
 
     def actor(self, state: GradientState) -> ActorCritic:
         return state.model
-
-    def act(
-        self, actor: ActorCritic, observation: Observation, mask: Array, noise: Array, carry: Any
-    ) -> tuple[Array, Any]:
-        return actor.act(observation, mask, noise), carry
 
     def policy(self, task: Task, actor: ActorCritic) -> StochasticPolicy:
         return StochasticPolicy(task, actor)

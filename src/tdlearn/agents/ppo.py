@@ -9,10 +9,10 @@ from tdlearn.agents.policy_gradient import Batch, GradientState, PolicyGradient,
 from tdlearn.agents.settings import Real, setting
 from tdlearn.arrays import Array
 from tdlearn.checks import flag, fraction, positive, scheduled, whole
+from tdlearn.epochs import run_epochs, shuffled
 from tdlearn.networks.statistics import Moments
 from tdlearn.schedules import Linear
 from tdlearn.spaces.task import Task
-from tdlearn.updates import run_epochs, shuffled
 
 _LARGEST_LOG_RATIO = 20.0
 
@@ -33,6 +33,9 @@ class PPO(PolicyGradient):
         0.2, scheduled(positive), "how far π / π_old may usefully move from 1"
     )
     normalize_advantages: bool = setting(True, flag, "to mean 0 and variance 1 in each rollout")
+
+    def passes(self) -> int:
+        return self.epochs
 
     def return_decay(self) -> Array:
         return self.trace_decay

@@ -7,19 +7,18 @@ import jax
 import jax.numpy as jnp
 
 from tdlearn import rules
-from tdlearn.agents.neural import adopted, exploring_bonuses
+from tdlearn.agents.action_values import adopted_q, new_q
+from tdlearn.agents.exploring import exploring_bonuses
 from tdlearn.agents.rollouts import RolloutAgent
 from tdlearn.agents.settings import Real, setting
 from tdlearn.arrays import Array
 from tdlearn.checks import fraction, scheduled, whole
-from tdlearn.networks.architectures import first_weights
+from tdlearn.epochs import in_pieces, run_epochs, shuffled
 from tdlearn.networks.statistics import Moments, inverse
 from tdlearn.policies.layers import Weights
 from tdlearn.policies.q_policy import QFunction, QPolicy
 from tdlearn.schedules import Linear
-from tdlearn.spaces.observations import Observation
 from tdlearn.spaces.task import Block, Task
-from tdlearn.updates import in_pieces, run_epochs, shuffled
 
 
 class PQNState(NamedTuple):
@@ -46,13 +45,13 @@ class PQN(RolloutAgent):
     epochs: int = setting(2, whole(1, 1000), "passes over each rollout")
     batch_size: int = setting(64, whole(1), "transitions in an update")
 
+    def passes(self) -> int:
+        return self.epochs
+
     def start(self, task: Task, key: Array) -> PQNState:
-        network = self.architecture(task.observations, task.actions.count)
+        q = new_q(task, self.architecture(task.observations, task.actions.count), key)
         moments = self.first_moments(task)
-        weights = first_weights(network, key)
-        scales = (self.scaling(moments), self.reward_unit(moments))
-        q = QFunction(task.observations, task.actions, network, False, None, weights, *scales)
-        return PQNState(q, self.descent().start(weights), moments)
+        return PQNState(self.rescaled(q, moments), self.descent().start(q.weights), moments)
 
     def draw(self, task: Task, key: Array) -> tuple[Array, Array]:
         keys, length = jax.random.split(key), self.block_length(task.num_envs)
@@ -62,21 +61,12 @@ class PQN(RolloutAgent):
     def actor(self, state: PQNState) -> QFunction:
         return state.q
 
-    def act(
-        self, actor: QFunction, observation: Observation, mask: Array, noise: Array, carry: Any
-    ) -> tuple[Array, Any]:
-        return actor.actions.choose(actor.preferences(observation) + noise, mask), carry
-
     def policy(self, task: Task, actor: QFunction) -> QPolicy:
         return QPolicy(task, actor, self.epsilon)
 
     def adopt(self, task: Task, state: PQNState, policy: Any) -> PQNState:
-        weights = adopted(state.q.weights, policy.q.weights, (state.q.network, policy.q.network))
-        moments = self.moments_behind(task, policy.q.scaling, policy.q.reward_unit)
-        scales = {"scaling": self.scaling(moments), "reward_unit": self.reward_unit(moments)}
-        return PQNState(
-            dataclasses.replace(state.q, weights=weights, **scales), state.optimizer, moments
-        )
+        q, moments = adopted_q(self, task, state.q, policy)
+        return PQNState(self.rescaled(q, moments), state.optimizer, moments)
 
     def targets(self, q: QFunction, block: Block) -> Array:
         """G = r + γ (1 - terminated) [M + λ (1 - ended) (G' - M)], with M = max Q(s', ·)."""
@@ -94,9 +84,8 @@ class PQN(RolloutAgent):
         self, task: Task, state: PQNState, block: Block, noise: Array, due: dict[str, Array]
     ) -> tuple[PQNState, dict[str, Array]]:
         moments, descent = self.moments_after(state.moments, block), self.descent()
-        unit = self.reward_unit(moments)
-        q = dataclasses.replace(state.q, scaling=self.scaling(moments), reward_unit=unit)
-        goals = self.targets(q, block) * inverse(unit)
+        q = self.rescaled(state.q, moments)
+        goals = self.targets(q, block) * inverse(q.reward_unit)
 
         def update(carry: tuple[Weights, Any], batch: Any) -> tuple[Any, Array]:
             features, action, goal, valid = batch
@@ -106,8 +95,8 @@ class PQN(RolloutAgent):
                 taken = rules.chosen(outputs, q.actions.split(action)[0])
                 return ((valid[:, None] * rules.squared(taken, goal[:, None])).mean(),) * 2
 
-            *carry, mean_loss = descent.step(loss, *carry)  # type: ignore[assignment]
-            return tuple(carry), mean_loss
+            weights, optimizer, mean_loss = descent.step(loss, *carry)
+            return (weights, optimizer), mean_loss
 
         data = q.features(block.observation), block.action, goals, block.valid
         (weights, optimizer), loss = run_epochs(update, (q.weights, state.optimizer), data, noise)

@@ -1,8 +1,6 @@
 """What the agents that learn from replayed transitions share: when they update, and on what."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +11,9 @@ from tdlearn.agents.settings import Real, setting
 from tdlearn.arrays import Array
 from tdlearn.checks import flag, fraction, optional, positive, scheduled, whole
 from tdlearn.errors import SettingError
-from tdlearn.replay import MAX_SIZE, Replay, Sample
+from tdlearn.replay import MAX_SIZE, Replay
 from tdlearn.schedules import Linear
 from tdlearn.spaces.task import Task
-from tdlearn.updates import Carry, run_updates
 
 
 class ReplayingAgent(NeuralAgent):
@@ -78,35 +75,3 @@ class BootstrappingAgent(ReplayingAgent):
     def first_replay(self, task: Task) -> Replay:
         length = self.block_length(task.num_envs)
         return Replay.empty(task, self.replay_size or 1, length, self.prioritized)
-
-    def burst(
-        self,
-        replay: Replay,
-        prepare: Callable[[Carry, Sample, Any], Any],
-        update: Callable[[Carry, Any], tuple[Carry, Array, Array]],
-        carry: Carry,
-        draws: tuple[Array, Any],
-        due: dict[str, Array],
-    ) -> tuple[Replay, Carry, dict[str, Array]]:
-        """Make the updates that are due, on `draws`: slots, and any noise for each update.
-
-        `prepare` gets the samples of several updates at once. `update` gets one update's share of
-        its result, and gives the next carry, and each sample's weighted loss and its error.
-        """
-
-        def prepared(progress: Any, some: tuple[Array, Any]) -> Any:
-            sample = replay.sample(some[0], self.n_step, self.discount, self.priority_correction)
-            return prepare(progress[0], sample, some[1])
-
-        def updated(index: Array, progress: Any, batch: Any) -> Any:
-            carry, losses, error = update(progress[0], batch)
-            errors = progress[2].at[index].set(error) if self.prioritized else None
-            return carry, progress[1] + losses, errors
-
-        slots, updates = replay.slots(draws[0]), jnp.minimum(due["updates"], len(draws[0]))
-        unused = jnp.full(slots.shape, -1, jnp.float32) if self.prioritized else None
-        progress = carry, jnp.zeros(slots.shape[1], jnp.float32), unused
-        carry, losses, errors = run_updates(prepared, updated, progress, (slots, draws[1]), updates)
-        if self.prioritized:
-            replay = replay.reprioritized(slots, errors, self.priority_exponent)
-        return replay, carry, {"updates": updates, "loss": losses.mean() / jnp.maximum(updates, 1)}

@@ -1,6 +1,7 @@
 """DQN's categorical and quantile heads: what they are moved towards, and their losses."""
 
-from typing import NamedTuple, Self
+import dataclasses
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 
@@ -25,6 +26,10 @@ class Extremes(NamedTuple):
     def empty(cls) -> Self:
         return cls(jnp.zeros(2, jnp.float32), jnp.zeros(2, jnp.float32))
 
+    @classmethod
+    def spanning(cls, support: Array) -> Self:
+        return cls.empty()._replace(final=jnp.stack([support[0], support[-1]]))
+
     def including(self, block: Block) -> "Extremes":
         def widened(pair: Array, counted: Array) -> Array:
             rewards = jnp.append(jnp.where(counted & block.valid, block.reward, 0), pair)
@@ -37,6 +42,13 @@ class Extremes(NamedTuple):
         """A return is a weighted mean of rewards kept up for ever and of one final reward."""
         for_ever = self.going_on / jnp.maximum(1 - discount, 1 / _LONGEST_HORIZON)
         return jnp.minimum(for_ever[0], self.final[0]), jnp.maximum(for_ever[1], self.final[1])
+
+    def as_support(self, q: QFunction, value_range: Any, discount: Array) -> QFunction:
+        """`q` with categories over `value_range`, or else all returns. Chances have no unit."""
+        assert q.atoms
+        low, high = value_range or self.returns(discount)
+        support = jnp.linspace(low, high, q.atoms, dtype=jnp.float32)
+        return dataclasses.replace(q, support=support, reward_unit=jnp.float32(1))
 
 
 def goals(online: QFunction, target: QFunction, sample: Sample, double: bool) -> Array:

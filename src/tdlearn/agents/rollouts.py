@@ -21,8 +21,9 @@ class RolloutAgent(NeuralAgent):
 
     def block_length(self, num_envs: int) -> int:
         length = self.rollout_length or max(_SHORTEST, -(-self.default_rollout_steps // num_envs))
-        check_burst(
-            length * num_envs * getattr(self, "epochs", 1),
-            "Lower rollout_length, num_envs or epochs.",
-        )
+        check_burst(length * num_envs * self.passes(), "Lower rollout_length, num_envs or epochs.")
         return length
+
+    def passes(self) -> int:
+        """How often it learns from each step of a rollout."""
+        return 1

@@ -50,10 +50,8 @@ class SAC(CriticGuided):
     def future(
         self, model: SquashedActor, tuned: Weights, target: Weights, sample: Sample, noise: Array
     ) -> Array:
-        model, features = (
-            using(model, {"critics": target["critics"]}),
-            model.features(sample.next_observation),
-        )
+        model = using(model, {"critics": target["critics"]})
+        features = model.features(sample.next_observation)
         value, entropy = value_and_entropy(model, features, sample.next_mask, noise)
         return value + self._temperature(tuned) * entropy
 
@@ -88,10 +86,8 @@ def value_and_entropy(
     log_density = (
         -0.5 * (noise**2 + math.log(math.tau)) - policy.log_std - rules.tanh_log_slope(drawn)
     )
-    values = lowest(model.each_critic(features, jnp.tanh(drawn)))
+    values, of_reals = lowest(model.each_critic(features, jnp.tanh(drawn))), -log_density.sum(-1)
     if not model.actions.branches:
-        return values[..., 0, 0], -log_density.sum(axis=-1)
+        return values[..., 0, 0], of_reals
     of_options = dataclasses.replace(policy, log_std=policy.log_std[..., :0]).entropy()
-    return (policy.chances * values).sum(axis=-1).mean(axis=-1), of_options - log_density.sum(
-        axis=-1
-    )
+    return (policy.chances * values).sum(axis=-1).mean(axis=-1), of_options + of_reals

@@ -23,7 +23,6 @@ from tdlearn.spaces.actions import Actions
 from tdlearn.spaces.cells import Cells, parts, whole_ranges
 from tdlearn.spaces.observations import Observations
 from tdlearn.spaces.task import Task
-from tdlearn.training.choosers import random_actions
 from tdlearn.training.evaluation import DEFAULT_CAP
 
 _REPEATED_STEPS = 200
@@ -191,7 +190,7 @@ class _Player:
                 or time.monotonic() > deadline
             ):
                 break
-            actions, began = random_actions(self._task, seen, 1, rng), time.perf_counter()
+            actions, began = self._task.random_actions(*seen, 1, rng), time.perf_counter()
             try:
                 result = self._pool.step(actions, [0])
             except Error:

@@ -19,7 +19,6 @@ from tdlearn.seeds import Stream, reset_seeds
 from tdlearn.spaces.actions import Actions
 from tdlearn.spaces.observations import Observations
 from tdlearn.spaces.task import Task
-from tdlearn.training.choosers import random_actions
 from tdlearn.training.evaluation import Arena, default_cap
 
 _RANDOM_EPISODES = 30
@@ -138,4 +137,4 @@ def _random_score(env: Any, keywords: dict[str, Any]) -> float:
         task = Task(Observations(source.observation_space), Actions(source.action_space))
         arena = Arena(source, 1, limit or default_cap(source))
         seeds = reset_seeds(0, Stream.PROBE, _RANDOM_EPISODES)
-        return arena.play(lambda seen, count: random_actions(task, seen, count, rng), seeds).mean
+        return arena.play(lambda seen, count: task.random_actions(*seen, count, rng), seeds).mean

@@ -141,11 +141,17 @@ def _parts(thing: Any) -> Any:
     return type(thing), {name: value for name, value in vars(thing).items() if name not in caches}
 
 
-def _registered(spec: Any) -> Any:
+def own_maker(spec: Any) -> Any:
+    """The class or function behind an id, unless Gymnasium or ale-py registered it."""
     maker = spec.entry_point
-    if isinstance(maker, str) and not maker.startswith(("gymnasium.", "ale_py.")):
-        maker = gym.envs.registration.load_env_creator(maker)
-    return maker, spec.kwargs, spec.max_episode_steps
+    if not isinstance(maker, str):
+        return maker
+    stock = maker.startswith(("gymnasium.", "ale_py."))
+    return None if stock else gym.envs.registration.load_env_creator(maker)
+
+
+def _registered(spec: Any) -> Any:
+    return own_maker(spec) or spec.entry_point, spec.kwargs, spec.max_episode_steps
 
 
 def _function_parts(function: types.FunctionType) -> Any:

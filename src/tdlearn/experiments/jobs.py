@@ -16,10 +16,10 @@ import gymnasium as gym
 from tdlearn import checks, interrupts
 from tdlearn.environments import naming
 from tdlearn.errors import EnvError
-from tdlearn.experiments.fingerprints import is_users
+from tdlearn.experiments.fingerprints import is_users, own_maker
 from tdlearn.training.launch import launched
 from tdlearn.training.run import Run
-from tdlearn.training.train import train
+from tdlearn.training.train import run_to_end, train
 
 
 class Job(NamedTuple):
@@ -48,8 +48,8 @@ def all_keywords(given: dict[str, Any]) -> dict[str, Any]:
 
 def run_job(job: Job) -> Outcome:
     try:
-        with launched(*job) as loop:
-            return loop.run()
+        with launched(*job) as supervisor:
+            return supervisor.finished or run_to_end(supervisor)
     except Exception as error:
         return Failure.of(error)
 
@@ -74,19 +74,17 @@ def packed(job: Job) -> bytes:
 def _users_modules_by_value() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for name, module in list(sys.modules.items()):
-            source = (
-                str(vars(module).get("__file__")).endswith(".py")
-                if inspect.ismodule(module)
-                else False
-            )
-            if (
-                source
-                and is_users(module)
-                and module.__name__ == name not in cloudpickle.list_registry_pickle_by_value()
-            ):
+            if _is_users_file(name, module):
                 cloudpickle.register_pickle_by_value(module)
                 stack.callback(cloudpickle.unregister_pickle_by_value, module)
         yield
+
+
+def _is_users_file(name: str, module: Any) -> bool:
+    if not inspect.ismodule(module) or not str(vars(module).get("__file__")).endswith(".py"):
+        return False
+    registered = cloudpickle.list_registry_pickle_by_value()
+    return is_users(module) and module.__name__ == name and name not in registered
 
 
 def _portable(env: Any) -> Any:
@@ -100,15 +98,8 @@ def _own_specs(job: Job) -> list[Any]:
     """Ids that were registered in this process."""
     names = (getattr(env, "name", env) for env in (job.env, job.keywords["eval_env"]))
     specs = [gym.registry[name] for name in names if isinstance(name, str) and name in gym.registry]
-    loaded: Any = gym.envs.registration.load_env_creator
-    own = [
-        spec for spec in specs if not str(spec.entry_point).startswith(("gymnasium.", "ale_py."))
-    ]
     return [
-        dataclasses.replace(s, entry_point=loaded(s.entry_point))
-        if isinstance(s.entry_point, str)
-        else s
-        for s in own
+        dataclasses.replace(spec, entry_point=own_maker(spec)) for spec in specs if own_maker(spec)
     ]
 
 

@@ -8,7 +8,7 @@ from tdlearn import interrupts
 from tdlearn.experiments.jobs import Failure, Job, Outcome
 from tdlearn.runners.lockstep import Lockstep, room_for
 from tdlearn.training.launch import launched
-from tdlearn.training.loop import Loop
+from tdlearn.training.supervisor import Supervisor
 
 
 def run_together(jobs: Sequence[Job]) -> list[Outcome]:
@@ -18,45 +18,45 @@ def run_together(jobs: Sequence[Job]) -> list[Outcome]:
     with interrupts.deferred():
         while waiting:
             with contextlib.ExitStack() as stack:
-                by_step: dict[int, dict[int, Loop]] = {}
+                by_step: dict[int, dict[int, Supervisor]] = {}
                 room = len(waiting)
                 while waiting and sum(map(len, by_step.values())) < room:
                     index, job = waiting.pop()
                     try:
-                        loop = stack.enter_context(launched(*job))
+                        run = stack.enter_context(launched(*job))
                     except Exception as error:
                         outcomes[index] = Failure.of(error)
                         continue
-                    room = room if by_step else room_for(loop.runner.state_bytes)
-                    by_step.setdefault(loop.runner.steps, {})[index] = loop
-                for loops in by_step.values():  # Resumed runs may stand at different steps.
-                    outcomes |= _drive(loops)
+                    room = room if by_step else room_for(run.runner.state_bytes)
+                    by_step.setdefault(run.runner.steps, {})[index] = run
+                for runs in by_step.values():  # Resumed runs may stand at different steps.
+                    outcomes |= _drive(runs)
     return [outcomes[index] for index in range(len(jobs))]
 
 
-def _drive(loops: dict[int, Any]) -> dict[int, Outcome]:
-    outcomes = {index: loop.finished for index, loop in loops.items() if loop.finished}
-    going = {index: loop for index, loop in loops.items() if not loop.finished}
+def _drive(runs: dict[int, Any]) -> dict[int, Outcome]:
+    outcomes = {index: run.finished for index, run in runs.items() if run.finished}
+    going = {index: run for index, run in runs.items() if not run.finished}
     if not going:
         return outcomes
-    places, lockstep = list(going), Lockstep([loop.runner for loop in going.values()])
+    places, lockstep = list(going), Lockstep([run.runner for run in going.values()])
 
     def for_each(act: Callable[[int, Any], Any]) -> None:
-        for index, loop in list(going.items()):
+        for index, run in list(going.items()):
             try:
-                if run := act(index, loop):
-                    outcomes[index] = run
+                if result := act(index, run):
+                    outcomes[index] = result
             except Exception as error:
-                loop.save_after(error)
+                run.save_after(error)
                 outcomes[index] = Failure.of(error)
             if index in outcomes:
                 del going[index]
 
     def advance() -> None:
-        blocks = min(loop.blocks_wanted() for loop in going.values())
+        blocks = min(run.blocks_wanted() for run in going.values())
         leader = next(iter(going.values())).runner
         played = dict(zip(places, lockstep.advance(leader, blocks), strict=False))
-        for_each(lambda index, loop: loop.take(loop.runner.take(played[index])))
+        for_each(lambda index, run: run.take(run.runner.take(played[index])))
 
     try:
         for_each(_attend)
@@ -64,12 +64,12 @@ def _drive(loops: dict[int, Any]) -> dict[int, Outcome]:
             advance()  # All take their blocks before any may be interrupted, so each can be saved.
             for_each(_attend)
     except BaseException as error:
-        for loop in going.values():
-            loop.save_after(error)
+        for run in going.values():
+            run.save_after(error)
         raise
     return outcomes
 
 
-def _attend(_: int, loop: Loop) -> Any:
-    reason = loop.attend() if loop.runner.steps else None
-    return reason and loop.finish(reason)
+def _attend(_: int, run: Supervisor) -> Any:
+    reason = run.attend() if run.runner.steps else None
+    return reason and run.finish(reason)

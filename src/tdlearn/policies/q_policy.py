@@ -1,6 +1,6 @@
 """Action values from a network, and the policy that is greedy for them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -69,6 +69,19 @@ class QFunction:
         if self.atoms:
             return self.means(self.outputs(features))
         return self._raw(features)[..., 1:] if self.dueling else self._raw(features)
+
+    def act(self, observation: Observation, mask: Array | None, noise: Array) -> Array:
+        """The best allowed action after a bonus for each option. Further noise is the layers'."""
+        q, count = self, self.actions.count
+        if noise.shape[-1] > count:
+            q, noise = replace(self, noise=noise[..., count:]), noise[..., :count]
+        return self.actions.choose(q.preferences(observation) + noise, mask)
+
+    def with_mean_weights(self) -> Self:
+        """Noisy layers as plain ones."""
+        network = replace(self.network, noisy=False)
+        weights = {name: self.weights[name] for name in network.shapes()}
+        return replace(self, network=network, weights=weights)
 
     def _raw(self, features: Observation) -> Array:
         if self.noise is None:

@@ -65,33 +65,3 @@ class Runner(Protocol):
         """All that `load` needs to go on. None if a fault has spoiled the state."""
 
     def load(self, saved: Saved) -> None: ...
-
-
-class EpisodeCounter:
-    """Finds the raw returns and lengths of episodes, in rewards that arrive a stretch at a time."""
-
-    def __init__(self, num_envs: int) -> None:
-        self.unfinished = np.zeros((2, num_envs))
-
-    def count(
-        self, rewards: np.ndarray, ended: np.ndarray, valid: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Per-block episodes, returns and lengths, from arrays of (block, time, environment)."""
-        blocks, length, num_envs = rewards.shape
-        times = blocks * length
-        # With one spare step that ends every episode, environments can be laid end to end.
-        amounts = np.zeros((2, num_envs, times + 1))
-        amounts[0, :, :times] = (rewards * valid).reshape(times, num_envs).T
-        amounts[1, :, :times] = valid.reshape(times, num_envs).T
-        amounts[:, :, 0] += self.unfinished
-        ends = np.ones((num_envs, times + 1), bool)
-        ends[:, :times] = ended.reshape(times, num_envs).T
-
-        last_steps = np.flatnonzero(ends)
-        totals = np.add.reduceat(amounts.reshape(2, -1), np.r_[0, last_steps[:-1] + 1], axis=1)
-        time = last_steps % (times + 1)
-        finished = time < times
-        self.unfinished = totals[:, ~finished]
-        block = time[finished] // length
-        returns, lengths = (np.bincount(block, total[finished], blocks) for total in totals)
-        return np.bincount(block, minlength=blocks), returns, lengths

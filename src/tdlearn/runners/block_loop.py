@@ -80,17 +80,9 @@ class BlockLoop:
             )
             after = World(env_state, *self.see(raw), world.age + 1, carry)
             ended = terminated | truncated | (after.age >= limit)
-            transition = Block(
-                world.observation,
-                world.mask,
-                action,
-                reward,
-                after.observation,
-                after.mask,
-                terminated,
-                ended,
-                jnp.ones_like(ended),
-            )
+            seen, reached = (world.observation, world.mask), (after.observation, after.mask)
+            valid = jnp.ones_like(ended)
+            transition = Block(*seen, action, reward, *reached, terminated, ended, valid)
             return restarted(ended, fresh, after), packing.pack(transition)
 
         world, rows = jax.lax.scan(step, world, (drawn.acting, drawn.step_keys, drawn.fresh))
@@ -100,10 +92,10 @@ class BlockLoop:
         self, state: Any, world: World, drawn: Drawn, moment: Moment, limit: Array
     ) -> tuple[Any, World, Trace]:
         agent = self.program.agent_at(moment.reals)
+        task, due = self.program.task, self.program.due_at(moment)
         world, block = self.collect(agent, agent.actor(state), world, drawn, limit)
-        state, metrics = self.program.learn(state, block, drawn.learning, moment)
-        fault = faults.first_in(block, self.program.task)
-        return state, world, Trace(block.reward, block.ended, fault, metrics)
+        state, metrics = agent.learn(task, state, block, drawn.learning, due)
+        return state, world, Trace(block.reward, block.ended, faults.first_in(block, task), metrics)
 
     def run_blocks(
         self, state: Any, world: World, seeds: Array, moments: Moment, count: Array, limit: Array

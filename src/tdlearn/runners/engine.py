@@ -52,7 +52,8 @@ class _Calls:
         def learn(state: Any, buffer: Array) -> tuple[Any, Outbox, Any]:
             block, bundled_plan = self.inbox.open(buffer)
             moment, _, noise = self.plan.open(bundled_plan)
-            state, metrics = program.learn(state, block, noise, moment)
+            agent, due = program.agent_at(moment.reals), program.due_at(moment)
+            state, metrics = agent.learn(program.task, state, block, noise, due)
             actor = program.blank_agent.actor(state)
             outbox = Outbox(all_finite(actor), metrics, actor if in_numpy else None)
             return state, outbox, None if in_numpy else actor

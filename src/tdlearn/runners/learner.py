@@ -3,7 +3,7 @@
 import abc
 import os
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from gymnasium import Space
 
@@ -14,6 +14,16 @@ from tdlearn.errors import FileError
 from tdlearn.policies.base import Policy
 from tdlearn.spaces.description import describe
 from tdlearn.spelling import setting_to_toml
+
+
+class Transition(NamedTuple):
+    observation: Any
+    action: Any
+    reward: float
+    next_observation: Any
+    terminated: bool
+    truncated: bool
+    next_mask: Any
 
 
 class Learner(abc.ABC):
@@ -72,7 +82,6 @@ class Learner(abc.ABC):
     def act(self, observation: Any, mask: Any = None) -> Any:
         """An action to take, exploration included."""
 
-    @abc.abstractmethod
     def observe(
         self,
         observation: Any,
@@ -85,6 +94,11 @@ class Learner(abc.ABC):
         next_mask: Any = None,
     ) -> None:
         """Record a transition. `next_observation` is where the step led, before any reset."""
+        reward, ending = checks.scalar("reward", reward), (bool(terminated), bool(truncated))
+        self.record(Transition(observation, action, reward, next_observation, *ending, next_mask))
+
+    @abc.abstractmethod
+    def record(self, step: Transition) -> None: ...
 
     @abc.abstractmethod
     def saved(self) -> Saved:

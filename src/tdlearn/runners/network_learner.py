@@ -14,7 +14,7 @@ from tdlearn.policies.base import Policy
 from tdlearn.runners import trees
 from tdlearn.runners.base import NO_HEAD_START, HeadStart
 from tdlearn.runners.engine import Engine
-from tdlearn.runners.learner import Learner
+from tdlearn.runners.learner import Learner, Transition
 from tdlearn.runners.program import Program, restarted
 from tdlearn.runners.recorder import Recorder
 from tdlearn.spaces.stacking import guessed_new_planes, measured_new_planes
@@ -112,26 +112,16 @@ class NetworkLearner(Learner):
         self._acted_on_one = observation
         return action
 
-    def observe(
-        self,
-        observation: Any,
-        action: Any,
-        reward: float,
-        next_observation: Any,
-        *,
-        terminated: bool,
-        truncated: bool,
-        next_mask: Any = None,
-    ) -> None:
-        stack = self._task.observations.stack
+    def record(self, step: Transition) -> None:
+        stack, acted = self._task.observations.stack, step.observation is self._acted_on_one
         self.observe_batch(
-            self._acted_on if observation is self._acted_on_one else stack([observation]),
-            [action],
-            [checks.scalar("reward", reward)],
-            stack([next_observation]),
-            terminated=[terminated],
-            truncated=[truncated],
-            next_masks=None if next_mask is None else [next_mask],
+            self._acted_on if acted else stack([step.observation]),
+            [step.action],
+            [step.reward],
+            stack([step.next_observation]),
+            terminated=[step.terminated],
+            truncated=[step.truncated],
+            next_masks=None if step.next_mask is None else [step.next_mask],
         )
 
     def act_batch(self, observations: Any, masks: Any = None) -> Any:
@@ -192,17 +182,10 @@ class NetworkLearner(Learner):
             self._learn()
 
     def _cut_where_moved(self, observations: Any) -> None:
-        pairs = zip(
-            *map(
-                jax.tree.leaves, (self._task.observations.pack(observations), self._recorder.last)
-            ),
-            strict=True,
-        )
-        self.cut(
-            np.any(
-                [(now != then).any(axis=tuple(range(1, now.ndim))) for now, then in pairs], axis=0
-            )
-        )
+        now = jax.tree.leaves(self._task.observations.pack(observations))
+        pairs = zip(now, jax.tree.leaves(self._recorder.last), strict=True)
+        moved = [(new != old).any(axis=tuple(range(1, new.ndim))) for new, old in pairs]
+        self.cut(np.any(moved, axis=0))
 
     def _as_chosen(self, actions: Any, acted: bool) -> np.ndarray:
         """Where the action is ours, learning needs it as it was drawn, before any clipping."""

@@ -30,10 +30,7 @@ class Player:
         seen = self._pool.reset(reset_seeds(seed, Stream.PROBE, task.num_envs))
         while len(observations) < min(max(steps, _FEWEST_PROBES), _MOST_PROBES):
             observations += [observation for observation, _ in self._each(seen)]
-            masks = task.masks(*seen)
-            scores = 1 + rng.random((task.num_envs, task.actions.count))
-            actions = (scores if masks is None else scores * masks).argmax(axis=1)
-            seen = self._pool.step(task.actions.to_env(actions).tolist()).current
+            seen = self._pool.step(task.random_actions(*seen, task.num_envs, rng)).current
         return observations
 
     def start(self, stepper: Stepper, seed: int) -> None:

@@ -88,9 +88,8 @@ class Program:
     def draw(self, seed_words: Array, moment: Moment) -> tuple[Array, Any]:
         return self.agent_at(moment.reals).draw(self.task, block_key(seed_words, moment))
 
-    def learn(self, state: Any, block: Block, noise: Any, moment: Moment) -> tuple[Any, Any]:
-        due = dict(zip(self.due_names, moment.counts[1:], strict=True))
-        return self.agent_at(moment.reals).learn(self.task, state, block, noise, due)
+    def due_at(self, moment: Moment) -> dict[str, Array]:
+        return dict(zip(self.due_names, moment.counts[1:], strict=True))
 
     def first_carries(self) -> Any:
         carry, count = self.blank_agent.first_carry(self.task), self.task.num_envs

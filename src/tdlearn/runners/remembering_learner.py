@@ -9,7 +9,7 @@ from tdlearn.checkpoints import Saved
 from tdlearn.errors import SettingError
 from tdlearn.policies.base import Policy
 from tdlearn.policies.remembering import MemoryPolicy
-from tdlearn.runners.learner import Learner
+from tdlearn.runners.learner import Learner, Transition
 from tdlearn.spaces import nesting
 from tdlearn.spaces.window import Window
 
@@ -24,17 +24,11 @@ class RememberingLearner(Learner):
             raise SettingError(
                 "A Learner with memory serves one environment. Use td.train for more."
             )
-        super().__init__(
-            agent,
-            observation_space,
-            action_space,
-            steps=keywords["steps"],
-            seed=keywords.get("seed", 0),
-        )
+        steps, seed = keywords["steps"], keywords.get("seed", 0)
+        super().__init__(agent, observation_space, action_space, steps=steps, seed=seed)
         self._window = Window(observation_space, action_space, agent.memory)
-        self._inner = Learner(
-            agent.with_values({"memory": None}), self._window.space, action_space, **keywords
-        )  # type: ignore[abstract]
+        plain = agent.with_values({"memory": None})
+        self._inner = Learner(plain, self._window.space, action_space, **keywords)  # type: ignore[abstract]
         self._past = self._window.blank(1)
         self._seen: Any = None
         self._left_at: np.ndarray | None = None
@@ -48,30 +42,14 @@ class RememberingLearner(Learner):
         self._seen = self._seeing(observation)
         return self._inner.act(self._seen[1], mask)
 
-    def observe(
-        self,
-        observation: Any,
-        action: Any,
-        reward: float,
-        next_observation: Any,
-        *,
-        terminated: bool,
-        truncated: bool,
-        next_mask: Any = None,
-    ) -> None:
-        window, seen = self._window, self._seen or self._seeing(observation)
-        past = window.doing(seen[0], self._task.actions.stack([action]))
-        after = window.seeing(past, self._task.observations.stack([next_observation]))
-        ending = {"terminated": terminated, "truncated": truncated}
-        self._inner.observe(
-            seen[1],
-            action,
-            reward,
-            nesting.row(window.space, after, 0),
-            next_mask=next_mask,
-            **ending,
-        )
-        self._past, self._seen = window.blank(1) if terminated or truncated else past, None
+    def record(self, step: Transition) -> None:
+        window, (batch, seen) = self._window, self._seen or self._seeing(step.observation)
+        past = window.doing(batch, self._task.actions.stack([step.action]))
+        after = window.seeing(past, self._task.observations.stack([step.next_observation]))
+        reached = nesting.row(window.space, after, 0)
+        self._inner.record(step._replace(observation=seen, next_observation=reached))
+        self._past = window.blank(1) if step.terminated or step.truncated else past
+        self._seen = None
         self._reached = after
         self.steps, self.updates = self._inner.steps, self._inner.updates
 

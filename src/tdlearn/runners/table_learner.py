@@ -3,10 +3,9 @@
 import dataclasses
 from typing import Any
 
-from tdlearn import checks
 from tdlearn.checkpoints import Saved
 from tdlearn.policies.base import Policy
-from tdlearn.runners.learner import Learner
+from tdlearn.runners.learner import Learner, Transition
 from tdlearn.seeds import Stream, entropy
 from tdlearn.spaces.binning import choose_cells
 from tdlearn.tabular.stepper import Stepper
@@ -36,25 +35,13 @@ class TableLearner(Learner):
         self._acted_on = observation
         return self._task.actions.to_env(self._lane.action)
 
-    def observe(
-        self,
-        observation: Any,
-        action: Any,
-        reward: float,
-        next_observation: Any,
-        *,
-        terminated: bool,
-        truncated: bool,
-        next_mask: Any = None,
-    ) -> None:
-        lane, reward = self._lane, checks.scalar("reward", reward)
-        if observation is not self._acted_on:
-            self._cut_if_moved(observation)
-            lane.state = self._cells.row(observation)
-        (lane.action,) = self._task.actions.from_env([action]).tolist()
-        self._stepper.advance(
-            lane, next_observation, next_mask, reward, bool(terminated), bool(truncated)
-        )
+    def record(self, step: Transition) -> None:
+        lane, ending = self._lane, (step.terminated, step.truncated)
+        if step.observation is not self._acted_on:
+            self._cut_if_moved(step.observation)
+            lane.state = self._cells.row(step.observation)
+        (lane.action,) = self._task.actions.from_env([step.action]).tolist()
+        self._stepper.advance(lane, step.next_observation, step.next_mask, step.reward, *ending)
         self._acted_on, self.steps = _NOTHING, self._stepper.steps
         self.updates = self.agent.updates(self._stepper.rule, self.steps)
 

@@ -1,5 +1,6 @@
 """What an agent is told about a problem, and what it is given to learn from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -52,6 +53,14 @@ class Task:
             return masks
         own = read_batch(self.actions, observations[MASK_KEY], xp)
         return own if masks is None else own & masks
+
+    def random_actions(
+        self, observations: Any, masks: Any, count: int, rng: np.random.Generator
+    ) -> Sequence[Any]:
+        """For a raw batch: uniform among the allowed options, and over the range of each real."""
+        actions = self.actions
+        scores = rng.uniform(-1, 1, (count, actions.count + actions.reals)).astype(np.float32)
+        return actions.each(actions.to_env(actions.choose(scores, self.masks(observations, masks))))
 
     def blank_block(self, length: int) -> Block:
         """An empty NumPy block of `length` steps for each environment."""

@@ -14,7 +14,6 @@ from tdlearn.policies.functions import accepts_mask, drawn_from
 from tdlearn.spaces.cells import parts
 from tdlearn.spaces.description import layout
 from tdlearn.spaces.masks import MASK_KEY, holds_mask
-from tdlearn.spaces.task import Task
 
 Chooser: TypeAlias = Callable[[Seen, int], Sequence[Any]]
 """Gives the actions for a batch of that many observations."""
@@ -114,10 +113,3 @@ def _function_chooser(function: Any, source: Source, sample: bool) -> Chooser:
 
 def _booleans(mask: Any) -> np.ndarray | None:
     return None if mask is None else np.array(mask, bool)
-
-
-def random_actions(task: Task, seen: Seen, count: int, rng: np.random.Generator) -> Sequence[Any]:
-    """Uniform among the allowed options, and over the range of each real."""
-    actions = task.actions
-    scores = rng.uniform(-1, 1, (count, actions.count + actions.reals)).astype(np.float32)
-    return actions.each(actions.to_env(actions.choose(scores, task.masks(*seen))))

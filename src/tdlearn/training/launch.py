@@ -1,4 +1,4 @@
-"""Checking what `td.train` was given, and building the loop that will run it."""
+"""Checking what `td.train` was given, and building the runner and its supervisor."""
 
 import contextlib
 import dataclasses
@@ -24,15 +24,15 @@ from tdlearn.training.choosers import check_fit
 from tdlearn.training.folder import CONFIG_FILE, RunFolder, read_result
 from tdlearn.training.keeping import Board
 from tdlearn.training.logs import read_log
-from tdlearn.training.loop import Loop
 from tdlearn.training.options import Options
 from tdlearn.training.progress import Progress
 from tdlearn.training.selection import selector_for
+from tdlearn.training.supervisor import Supervisor
 from tdlearn.training.yardstick import suboptimality_in
 
 
 @contextlib.contextmanager
-def launched(agent: Any, env: Any, keywords: dict[str, Any]) -> Iterator[Loop]:
+def launched(agent: Any, env: Any, keywords: dict[str, Any]) -> Iterator[Supervisor]:
     """`keywords` has every keyword of `td.train`. On leaving, environments and files are closed."""
     began = time.perf_counter()
     check_agent(agent)
@@ -71,15 +71,15 @@ def launched(agent: Any, env: Any, keywords: dict[str, Any]) -> Iterator[Loop]:
             f"{type(agent).__name__} on {source.label}", options.steps, runner, keywords["progress"]
         )
         parts = selector, suboptimality_in(model), source.window, folder, board, display
-        loop = Loop(agent, runner, options, *parts, keywords["callback"], began)
+        supervisor = Supervisor(agent, runner, options, *parts, keywords["callback"], began)
         if goes_on:
-            loop.resume()
-        if folder and not loop.finished:
+            supervisor.resume()
+        if folder and not supervisor.finished:
             folder.claim(recorded)
         if board:
             stack.callback(board.close)
         with display:
-            yield loop
+            yield supervisor
 
 
 def _folder(keywords: dict[str, Any], stack: contextlib.ExitStack) -> RunFolder | None:

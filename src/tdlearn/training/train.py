@@ -8,6 +8,7 @@ from typing import Any
 from tdlearn import checks, interrupts
 from tdlearn.training.launch import launched
 from tdlearn.training.run import Run
+from tdlearn.training.supervisor import Supervisor
 
 
 def train(
@@ -60,5 +61,17 @@ def train(
     keywords = dict(locals())
     checks.known_keywords(train, unknown)
     signals = contextlib.nullcontext() if out is None else interrupts.deferred()
-    with signals, launched(agent, env, keywords) as loop:
-        return loop.run()
+    with signals, launched(agent, env, keywords) as supervisor:
+        return supervisor.finished or run_to_end(supervisor)
+
+
+def run_to_end(supervisor: Supervisor) -> Run:
+    try:
+        reason = supervisor.first_reason()
+        while reason is None:
+            supervisor.take(supervisor.runner.advance(supervisor.blocks_wanted()))
+            reason = supervisor.attend()
+        return supervisor.finish(reason)
+    except BaseException as error:
+        supervisor.save_after(error)
+        raise

@@ -1,4 +1,4 @@
-"""Advancing a runner, with evaluation, reports, checkpoints and stopping in between."""
+"""What happens between a run's stretches: evaluation, reports, checkpoints and stopping."""
 
 import math
 import time
@@ -27,7 +27,7 @@ _MOST_GROWTH = 16  # Early blocks are quick, as they make no updates.
 
 
 @dataclass
-class Loop:
+class Supervisor:
     """Only time decides how long a stretch is, and nothing that is learned depends on that."""
 
     agent: Agent
@@ -55,17 +55,10 @@ class Loop:
         self.finished: Run | None = None
         """The run, if an earlier launch has finished it."""
 
-    def run(self) -> Run:
-        try:
-            reason = None if self.finished or not self.runner.steps else self.attend()
-            reason = None if reason == "max_seconds" else reason  # Each launch makes headway.
-            while not self.finished and reason is None:
-                self.take(self.runner.advance(self.blocks_wanted()))
-                reason = self.attend()
-            return self.finished or self.finish(reason)
-        except BaseException as error:
-            self.save_after(error)
-            raise
+    def first_reason(self) -> str | None:
+        """Why a resumed run need not go on, if so. Its clock is none: each launch makes headway."""
+        reason = self.attend() if self.runner.steps else None
+        return None if reason == "max_seconds" else reason
 
     def blocks_wanted(self) -> int:
         limit: float = self._report_at if self.callback else self._evaluate_at
@@ -123,14 +116,13 @@ class Loop:
         if self.board:
             self.board.add(run.history)
         self._checkpoint(run)
-        if (
-            self.folder
-        ):  # Last, since a result with no checkpoint is taken for one that was deleted.
+        # Last, since a result with no checkpoint is taken for one that was deleted.
+        if self.folder:
             self.folder.save_result(run.summary())
         return run
 
     def save_after(self, error: BaseException) -> None:
-        if self.folder is None or self.finished:
+        if self.folder is None:
             return
         if stretch := self.runner.leftover():
             self.take(stretch)
@@ -143,9 +135,8 @@ class Loop:
             self.folder.save_policy(self._chosen())
             self.folder.save_history(self._ledger.history())
             note = f"The policy and the metrics so far are saved in {self.folder.path}."
-            note += (
-                " So is a checkpoint, which resume=True or `tdlearn resume` goes on from." * goes_on
-            )
+            if goes_on:
+                note += " So is a checkpoint, which resume=True or `tdlearn resume` goes on from."
         except FileError as second:
             note = f"Saving the run failed too. {second}"
         error.add_note(note)
@@ -171,18 +162,12 @@ class Loop:
 
     def _checkpoint(self, run: Run | None = None) -> bool:
         def contents() -> Saved | None:
-            runner = self.runner.saved()
+            runner, marks = self.runner.saved(), [self._report_at, self._evaluate_at]
             return runner and {
                 "runner": runner,
                 "ledger": self._ledger.saved(),
                 "selector": self.selector and self.selector.saved(),
-                "loop": [
-                    self._updates,
-                    self._scored_at,
-                    self._seconds(),
-                    self._report_at,
-                    self._evaluate_at,
-                ],
+                "loop": [self._updates, self._scored_at, self._seconds(), *marks],
                 "result": run and run.summary(),
             }
 
