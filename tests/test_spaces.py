@@ -36,14 +36,16 @@ SPACES = st.recursive(
 )
 
 
-def flat(features):
+def flat(encoder, packed):
+    features = encoder.features(packed, None)
     pixels = [image.reshape(1, -1) / 255 for image in features.images]
-    return namespace(features.vector).concatenate([features.vector, *pixels], axis=1)
+    vector = encoder.one_hot.expanded(features.vector)
+    return namespace(vector).concatenate([vector, *pixels], axis=1)
 
 
 def features(space, value, channels=None):
     encoder = Observations(space, channels)
-    return flat(encoder.features(encoder.pack(encoder.stack([value])), None))[0]
+    return flat(encoder, encoder.pack(encoder.stack([value])))[0]
 
 
 @settings(max_examples=40, deadline=None, derandomize=True, database=None)
@@ -53,7 +55,7 @@ def test_any_nesting_encodes_the_numbers_that_gymnasium_flattens_to(space):
     value, encoder = space.sample(), Observations(space)
     ours = features(space, value)
     np.testing.assert_allclose(np.sort(ours), np.sort(spaces.flatten(space, value)), rtol=1e-6)
-    compiled = jax.jit(lambda batch: flat(encoder.features(encoder.pack(batch, jnp), None)))
+    compiled = jax.jit(lambda batch: flat(encoder, encoder.pack(batch, jnp)))
     np.testing.assert_array_equal(compiled(encoder.stack([value]))[0], ours)
     assert rebuild(json.loads(json.dumps(describe(space), allow_nan=False))) == space
 

@@ -34,6 +34,11 @@ def dense(x: Array, weight: Array, bias: Array) -> Array:
     return _kernels(x).matmul(x, weight) + bias
 
 
+def rows_of(weight: Array, index: Array) -> Array:
+    """weight[index], for indices that are known to be in range."""
+    return weight[index] if type(index) is np.ndarray else _kernels(index).rows_of(weight, index)
+
+
 def convolved(x: Array, weight: Array, stride: int) -> Array:
     """An unpadded convolution of (channel, y, x, batch), with a weight (out, in, y, x)."""
     if type(x) is np.ndarray:
@@ -44,9 +49,8 @@ def convolved(x: Array, weight: Array, stride: int) -> Array:
 
 
 def relu(x: Array) -> Array:
-    """In NumPy, this overwrites `x`."""
     if type(x) is np.ndarray:
-        return np.maximum(x, _ZERO, out=x)
+        return np.maximum(x, _ZERO)
     return _kernels(x).relu(x)
 
 

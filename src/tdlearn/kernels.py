@@ -49,6 +49,12 @@ constant, available = jax.lax.stop_gradient, jax.dtypes.canonicalize_dtype
 _kept = jax.lax.optimization_barrier  # Fused across a reshape, loops lose their vector form.
 
 
+def rows_of(weight: Array, index: Array) -> Array:
+    if jax.default_backend() != "cpu":  # There, a scattered gradient adds up in no fixed order.
+        return jax.nn.one_hot(index, len(weight), dtype=weight.dtype) @ weight
+    return jnp.asarray(weight).at[index].get(mode="clip")
+
+
 def relu(x: Array) -> Array:
     return jnp.where(x <= 0, 0, x)
 

@@ -102,9 +102,8 @@ class NeuralAgent(Agent):
         """A network from observations, and `extra_inputs` further numbers, to `outputs`."""
         if self.network is not None:
             flat = (math.prod(observations.input_shape) + extra_inputs,)
-            return UserNetwork(
-                self.network, flat if extra_inputs else observations.input_shape, outputs
-            )
+            shape = flat if extra_inputs else observations.input_shape
+            return UserNetwork(self.network, shape, outputs, observations.one_hot)
         return Layers.of(
             observations,
             extra_inputs,
@@ -125,7 +124,10 @@ class NeuralAgent(Agent):
         network = self.architecture(task.observations, task.actions.count + task.actions.reals)
         if not isinstance(network, Layers) or any(network.convolutions):
             return False
-        return sum(map(math.prod, network.shapes().values())) * task.num_envs <= _NUMPY_PRODUCTS
+        weights = sum(map(math.prod, network.shapes().values()))
+        if network.one_hot.is_sparse:
+            weights -= sum(network.one_hot.counts) * (*network.hidden, network.outputs)[0]
+        return weights * task.num_envs <= _NUMPY_PRODUCTS
 
     def cut(self, state: Any, which: Array) -> Any:
         def is_replay(part: Any) -> bool:

@@ -1,5 +1,7 @@
 """The `tdlearn` program."""
 
+import atexit
+import gc
 import os
 import sys
 from typing import Annotated
@@ -15,6 +17,8 @@ from tdlearn.cli.shipping import check, export, report, watch
 from tdlearn.cli.solve import solve
 from tdlearn.cli.train import resume, train
 from tdlearn.errors import Error
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for _command in (train, resume, evaluate, solve, check, watch, report, export, compare, tune):
@@ -39,6 +43,9 @@ def _options(
 
 def main() -> None:
     _keep_compiled_code()
+    # Importing and tracing make objects that last, which the collector would visit over and over.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="tdlearn")
     except Error as error:

@@ -107,14 +107,14 @@ def _batched_twin(name: str) -> JaxBatch:
 
 
 @jax.jit(static_argnums=0)
-def _reset(batch: JaxBatch, seeds: Array) -> tuple[Any, Any]:
+def start_episodes(batch: JaxBatch, seeds: Array) -> tuple[Any, Any]:
     keys = jax.vmap(lambda seed: jax.random.split(jax.random.key(seed)))(seeds)
     state, observation = batch.reset(keys[:, 0])
     return (state, keys[:, 1]), observation
 
 
 @jax.jit(static_argnums=0)
-def _step(batch: JaxBatch, world: tuple[Any, Array], actions: Any) -> tuple[Any, list[Any]]:
+def step_episodes(batch: JaxBatch, world: tuple[Any, Array], actions: Any) -> tuple[Any, list[Any]]:
     keys = jax.vmap(jax.random.split)(world[1])
     state, *outcome = batch.step(world[0], actions, keys[:, 0])
     return (state, keys[:, 1]), outcome
@@ -130,7 +130,9 @@ class JaxPool(Pool):
         self._world: Any = None
 
     def reset(self, seeds: Sequence[int]) -> Seen:
-        self._world, observations = _reset(self._batch, np.resize(np.array(seeds), self.size))
+        self._world, observations = start_episodes(
+            self._batch, np.resize(np.array(seeds), self.size)
+        )
         return Seen(self._to_numpy(observations, slice(len(seeds))), None)
 
     def step(self, actions: Any, playing: Sequence[int] | None = None) -> Step:
@@ -139,7 +141,7 @@ class JaxPool(Pool):
         filled = [actions[0]] * self.size
         for index, action in zip(playing, actions, strict=True):
             filled[index] = action
-        self._world, outcome = _step(self._batch, self._world, self._stack_actions(filled))
+        self._world, outcome = step_episodes(self._batch, self._world, self._stack_actions(filled))
         rows = np.array(playing)
         seen = Seen(self._to_numpy(outcome[0], rows), None)
         rewards, terminated, truncated = (np.asarray(part)[rows] for part in outcome[1:])

@@ -2,6 +2,7 @@
 
 import abc
 import copy
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -28,6 +29,11 @@ class Seen(NamedTuple):
         """One observation and its mask."""
         mask = None if self.masks is None else self.masks[index]
         return nesting.row(space, self.observations, index), mask
+
+    def each(self, space: gym.Space[Any]) -> list[tuple[Any, Any]]:
+        """Every observation, with its mask."""
+        masks = itertools.repeat(None) if self.masks is None else self.masks
+        return list(zip(nesting.rows(space, self.observations), masks, strict=False))
 
     def rows(self, space: gym.Space[Any], which: Sequence[int]) -> "Seen":
         def pick(leaf: nesting.Leaf) -> Any:

@@ -85,6 +85,11 @@ class Source:
         return isinstance(self._given, str) and not naming.is_file_reference(self._given)
 
     @property
+    def is_light(self) -> bool:
+        """Whether a copy is known to cost next to nothing."""
+        return self.is_model or self._is_classic
+
+    @property
     def copyable(self) -> bool:
         """Whether there can be more than the one environment."""
         return self._make is not None or isinstance(self.first, JaxEnv)
@@ -108,11 +113,15 @@ class Source:
         env = self._plain_jax_env()
         return RememberingJaxEnv(env, self.window) if env and self.window else env
 
+    @property
+    def _is_classic(self) -> bool:
+        module = type(self.first.unwrapped).__module__ if self.is_id else ""
+        return module.startswith("gymnasium.envs.classic_control")
+
     def _plain_jax_env(self) -> JaxEnv | None:
         if isinstance(self.first, JaxEnv):
             return self.first
-        stock = type(self.first.unwrapped).__module__.startswith("gymnasium.envs.classic_control")
-        if stock and self.is_id and not gym.spec(self.first.spec.id).kwargs:
+        if self._is_classic and not gym.spec(self.first.spec.id).kwargs:
             from tdlearn.environments.twins import TWINS
 
             return TWINS.get(self._given)

@@ -14,6 +14,7 @@ from tdlearn.arrays import Array
 from tdlearn.errors import SettingError
 from tdlearn.policies.layers import Network, Weights
 from tdlearn.spaces.observations import Observation
+from tdlearn.spaces.one_hot import OneHot
 
 _NOISE_SCALE = 0.5
 
@@ -25,6 +26,7 @@ class UserNetwork:
     make: Callable[[tuple[int, ...], int, Array], Any]
     input_shape: tuple[int, ...]
     outputs: int
+    one_hot: OneHot
 
     @jax.jit(static_argnums=0)
     def __call__(self, weights: Weights, features: Observation) -> Array:
@@ -33,7 +35,7 @@ class UserNetwork:
         )
         leading = features.vector.shape[:-1]
         pixels = [image.reshape(*leading, -1) / jnp.float32(255) for image in features.images]
-        inputs = jnp.concatenate([features.vector, *pixels], axis=-1)
+        inputs = jnp.concatenate([self.one_hot.expanded(features.vector), *pixels], axis=-1)
         return jax.vmap(module)(inputs.reshape(-1, *self.input_shape)).reshape(*leading, -1)
 
     def shapes(self) -> dict[str, tuple[int, ...]]:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias
@@ -10,6 +11,7 @@ import numpy as np
 
 from tdlearn.arrays import Array, convolved, dense, namespace, relu
 from tdlearn.spaces.observations import Observation, Observations
+from tdlearn.spaces.one_hot import OneHot
 
 Weights: TypeAlias = dict[str, Any]
 Convolutions: TypeAlias = tuple[tuple[int, ...], ...]
@@ -23,6 +25,7 @@ _CONVOLUTIONS_BY_SIZE = (
     (),
 )
 _PIXEL = np.float32(1 / 255)
+_ROWS_AT_ONCE = 1024  # More would leave the cache.
 _TINY = np.float32(1e-6)
 
 ACTIVATIONS = {
@@ -74,6 +77,7 @@ class Layers:
     """This many of the first outputs have dense layers of their own."""
     noisy: bool = False
     """Whether each dense weight also has a scale for noise (Fortunato et al., 2018)."""
+    one_hot: OneHot = OneHot()  # noqa: RUF009
 
     @classmethod
     def of(
@@ -88,30 +92,34 @@ class Layers:
         options = _CONVOLUTIONS_BY_SIZE if convolutions is None else (convolutions,)
         fitting = [[one for one in options if convolved_size(shape, one) > 0] for shape in pictures]
         chosen = tuple(ones[0] if ones else options[0] for ones in fitting)
-        return cls(observations.feature_count + extra_inputs, pictures, chosen, **fields)
+        numbers = observations.feature_count + extra_inputs
+        return cls(numbers, pictures, chosen, one_hot=observations.one_hot, **fields)
 
     def __call__(
         self, weights: Weights, features: Observation, noise: Array | None = None
     ) -> Array:
         """`noise` has `noise_size` standard normal numbers. Without it, the mean weights act."""
-        x = self._joined(weights, features) if self.pictures else features.vector
+        x, one_hot, activation = features.vector, self.one_hot, ACTIVATIONS[self.activation]
+        if type(x) is np.ndarray and len(x) > _ROWS_AT_ONCE and noise is None:
+            return np.concatenate([self(weights, piece) for piece in _pieces(features)])
+        x = self._joined(weights, features) if self.pictures else x
         if noise is not None:
             noise = namespace(noise).sign(noise) * abs(noise) ** 0.5
-        results, activation = [], ACTIVATIONS[self.activation]
+        looks_up = one_hot.is_sparse and noise is None
+        x = one_hot.expanded(x) if one_hot.counts and not looks_up else x
+        results = []
         for stream in self._streams:
-            y = x
+            y, product = x, one_hot.dense if looks_up else dense
             for name, weight, bias, is_head, before, after in stream:
-                z = dense(y, weights[weight].T if is_head else weights[weight], weights[bias])
+                z = product(y, weights[weight].T if is_head else weights[weight], weights[bias])
                 if noise is not None:
                     scales = weights[f"{weight}_noise"], weights[f"{bias}_noise"]
                     z = z + dense(y * noise[..., before], *scales) * noise[..., after]
-                y = (
-                    z
-                    if is_head
-                    else activation(_normed(weights, name, z, -1) if self.layer_norm else z)
-                )
-            results.append(y)
-        return y if len(results) == 1 else namespace(y).concatenate(results, axis=-1)
+                if not is_head:
+                    y = activation(_normed(weights, name, z, -1) if self.layer_norm else z)
+                product = dense
+            results.append(z)
+        return z if len(results) == 1 else namespace(z).concatenate(results, axis=-1)
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         shapes: dict[str, tuple[int, ...]] = {}
@@ -145,17 +153,15 @@ class Layers:
         convolutions = data.get("convolutions", [[]] * len(pictures))
         if len(convolutions) != len(pictures) or data.get("activation", "relu") not in ACTIVATIONS:
             raise ValueError("it describes layers that cannot be built")
+        optional = ("activation", "layer_norm", "value_outputs")
         return cls(
             observations.feature_count + extra_inputs,
             pictures,
             tuple(tuple(map(tuple, layers)) for layers in convolutions),
             tuple(data["hidden"]),
             outputs,
-            **{
-                name: data[name]
-                for name in ("activation", "layer_norm", "value_outputs")
-                if name in data
-            },
+            one_hot=observations.one_hot,
+            **{name: data[name] for name in optional if name in data},
         )
 
     @property
@@ -197,6 +203,12 @@ class Layers:
                 )
             parts.append(x.reshape(size, -1).transpose(1, 0).reshape(*leading, size))
         return namespace(x).concatenate(parts, axis=-1)
+
+
+def _pieces(features: Observation) -> Iterator[Observation]:
+    for start in range(0, len(features.vector), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        yield Observation(features.vector[rows], tuple(x[rows] for x in features.images))
 
 
 def _normed(weights: Weights, name: str, x: Array, axis: int) -> Array:

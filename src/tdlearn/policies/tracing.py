@@ -122,6 +122,9 @@ class Graph:
     def relu(self, x: Any) -> "Traced":
         return self.node("Relu", [x], np.copy)
 
+    def rows_of(self, weight: Any, index: Any) -> "Traced":
+        return self.asarray(weight)[index]
+
     def matmul(self, x: Any, weight: Any) -> "Traced":
         return self.node("MatMul", [x, weight], np.matmul)
 

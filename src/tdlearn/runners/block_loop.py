@@ -50,14 +50,12 @@ class BlockLoop:
     program: Program
     env: JaxBatch
 
-    def see(self, raw: Any) -> tuple[Observation, Array | None]:
-        task = self.program.task
-        return task.observations.pack(raw, jnp), task.masks(raw, xp=jnp)
-
     def new_episodes(self, keys: Array) -> World:
         env_state, raw = self.env.reset(keys)
         age = jnp.zeros(len(keys), jnp.int32)
-        return World(env_state, *self.see(raw), age, self.program.first_carries())
+        return World(
+            env_state, *self.program.task.read(raw, jnp), age, self.program.first_carries()
+        )
 
     def draw(self, seeds: Array, moment: Moment) -> Drawn:
         acting, learning = self.program.draw(seeds[0], moment)
@@ -78,7 +76,7 @@ class BlockLoop:
             env_state, raw, reward, terminated, truncated = self.env.step(
                 world.env_state, task.actions.to_env(action), keys
             )
-            after = World(env_state, *self.see(raw), world.age + 1, carry)
+            after = World(env_state, *task.read(raw, jnp), world.age + 1, carry)
             ended = terminated | truncated | (after.age >= limit)
             seen, reached = (world.observation, world.mask), (after.observation, after.mask)
             valid = jnp.ones_like(ended)

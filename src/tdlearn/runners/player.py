@@ -29,7 +29,7 @@ class Player:
         observations: list[Any] = []
         seen = self._pool.reset(reset_seeds(seed, Stream.PROBE, task.num_envs))
         while len(observations) < min(max(steps, _FEWEST_PROBES), _MOST_PROBES):
-            observations += [observation for observation, _ in self._each(seen)]
+            observations += [observation for observation, _ in seen.each(self._space)]
             seen = self._pool.step(task.random_actions(*seen, task.num_envs, rng)).current
         return observations
 
@@ -51,7 +51,7 @@ class Player:
         )
 
     def _place(self, stepper: Stepper, seen: Seen) -> None:
-        for lane, shown in zip(stepper.lanes, self._each(seen), strict=True):
+        for lane, shown in zip(stepper.lanes, seen.each(self._space), strict=True):
             stepper.place(lane, *shown)
         self._one = self._pool.only_copy()
 
@@ -80,7 +80,10 @@ class Player:
         first = self._task.actions.start
         step = self._pool.step([lane.action + first for lane in stepper.lanes])
         outcomes = zip(
-            stepper.lanes, self._each(step.reached), self._each(step.current), strict=True
+            stepper.lanes,
+            step.reached.each(self._space),
+            step.current.each(self._space),
+            strict=True,
         )
         for i, (lane, reached, current) in enumerate(outcomes):
             filler = step.valid is not None and not step.valid[i]
@@ -89,6 +92,3 @@ class Player:
                 lane.action = NO_ACTION
             if filler or stepper.advance(lane, *reached, float(step.rewards[i]), *flags):
                 stepper.place(lane, *current)
-
-    def _each(self, seen: Seen) -> list[tuple[Any, Any]]:
-        return [seen.row(self._space, index) for index in range(self._task.num_envs)]

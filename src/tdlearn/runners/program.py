@@ -179,9 +179,9 @@ def compiler_options(task: Task) -> dict[str, Any]:
         return {}
     # Convolutions need their barriers to stand until loops have been fused.
     barriers = {"xla_disable_hlo_passes": "cse_barrier_expander"}
-    return {"xla_cpu_prefer_vector_width": 512} | (
-        barriers if task.observations.image_shapes else {}
-    )
+    # Level 3 takes twice as long to compile, and runs no quicker.
+    options = {"xla_backend_optimization_level": 2, "xla_cpu_prefer_vector_width": 512}
+    return options | (barriers if task.observations.image_shapes else {})
 
 
 def free_on_device() -> int:

@@ -86,8 +86,7 @@ class Actions:
         if self.is_discrete:
             return batch.tolist()
         if self._is_nested:
-            count = len(nesting.leaves(self.space)[0].of(batch))
-            return [nesting.row(self.space, batch, index) for index in range(count)]
+            return nesting.rows(self.space, batch)
         return batch if batch.ndim > 1 else [batch[index, ...] for index in range(len(batch))]
 
     def from_env(self, batch: Any) -> Array:

@@ -39,6 +39,8 @@ def leaves(space: Space[Any], path: tuple[Any, ...] = ()) -> list[Leaf]:
 
 def build(space: Space[Any], make: Callable[[Leaf], Any], path: tuple[Any, ...] = ()) -> Any:
     """A value with the nesting of `space`, and `make(leaf)` at each leaf."""
+    if isinstance(space, ARRAY_SPACES):  # First, since the other two tests take far longer.
+        return make(Leaf(path, space))
     if isinstance(space, spaces.Dict):
         return {key: build(part, make, (*path, key)) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
@@ -49,6 +51,18 @@ def build(space: Space[Any], make: Callable[[Leaf], Any], path: tuple[Any, ...] 
 def row(space: Space[Any], batch: Any, index: int) -> Any:
     """One value out of a batch."""
     return build(space, lambda leaf: leaf.of(batch)[index])
+
+
+def rows(space: Space[Any], batch: Any) -> Sequence[Any]:
+    """All the values of a batch."""
+    if isinstance(space, ARRAY_SPACES):
+        return list(batch)
+    if isinstance(space, spaces.Dict):
+        columns = [rows(part, batch[key]) for key, part in space.spaces.items()]
+        return [dict(zip(space.spaces, one, strict=True)) for one in zip(*columns, strict=True)]
+    if isinstance(space, spaces.Tuple):
+        return list(zip(*map(rows, space.spaces, batch), strict=True))
+    return list(batch)
 
 
 def stacker(space: Space[Any], what: str = "observation") -> Callable[[Sequence[Any]], Any]:

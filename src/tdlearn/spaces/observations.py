@@ -2,7 +2,6 @@
 
 import json
 import math
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from tdlearn.spaces import nesting
 from tdlearn.spaces.actions import branch_sizes
 from tdlearn.spaces.description import describe
 from tdlearn.spaces.nesting import Leaf
+from tdlearn.spaces.one_hot import OneHot
 
 MAX_INPUTS = 2**24  # Also the largest index that float32 holds exactly.
 _CLIP = np.array(10.0, np.float32)  # Standard deviations.
@@ -63,6 +63,8 @@ class Observations:
             [n for leaf in labels for n in branch_sizes(leaf.space)], np.int64
         )
         self.number_count = sum(math.prod(leaf.space.shape) for leaf in numbers)
+        self.one_hot = OneHot(self.number_count, tuple(self.label_counts.tolist()))
+        self._last_labels = (self.label_counts - 1).astype(np.float32)
         self.vector_size = self.number_count + len(self.label_counts)
         self.image_shapes = [self._image_shape(leaf.space.shape) for leaf in self._images]
 
@@ -123,7 +125,10 @@ class Observations:
     def fault(self, observation: Observation) -> tuple[int, str] | None:
         """The first row of a NumPy batch that cannot be used, and what is wrong with it."""
         vector = observation.vector
-        if self.vector_size == self.number_count and math.isfinite(np.vdot(vector, vector)):
+        if math.isfinite(np.vdot(vector, vector)) and (
+            self.vector_size == self.number_count
+            or self._are_labels(vector[:, self.number_count :])
+        ):
             return None
         with np.errstate(invalid="ignore"):
             usable = self.usable(vector)
@@ -145,28 +150,23 @@ class Observations:
         raise IndexError(column)
 
     def features(self, observation: Observation, scaling: Scaling | None) -> Observation:
-        """A network's input: scaled numbers and one-hot indices, beside the raw pictures."""
-        vector, images = observation
-        only_numbers = self.vector_size == self.number_count
-        numbers = vector if only_numbers else vector[..., : self.number_count]
-        if scaling is not None:
-            numbers = clip((numbers - scaling.mean) * scaling.gain, _MINUS_CLIP, _CLIP)
-        if only_numbers:
-            return Observation(numbers, images)
-        column, index = self._one_hot
-        one_hot = (vector[..., column] == index).astype(np.float32)
-        return Observation(namespace(vector).concatenate([numbers, one_hot], axis=-1), images)
+        """A network's input: scaled numbers and then the indices, beside the raw pictures."""
+        if scaling is None or not self.number_count:
+            return observation
+        (vector, images), count = observation, self.number_count
+        numbers = vector if self.vector_size == count else vector[..., :count]
+        numbers = clip((numbers - scaling.mean) * scaling.gain, _MINUS_CLIP, _CLIP)
+        if self.vector_size > count:
+            numbers = namespace(vector).concatenate([numbers, vector[..., count:]], axis=-1)
+        return Observation(numbers, images)
 
     def blank(self, *batch: int) -> Observation:
         """Zeros in the stored form, with leading axes `batch`."""
         images = tuple(np.zeros((*batch, *shape), np.uint8) for shape in self.image_shapes)
         return Observation(np.zeros((*batch, self.vector_size), np.float32), images)
 
-    @cached_property
-    def _one_hot(self) -> tuple[np.ndarray, np.ndarray]:
-        """One-hot input i says that this column of the vector holds this index."""
-        column = np.repeat(np.arange(self.number_count, self.vector_size), self.label_counts)
-        return column, np.concatenate([[], *map(np.arange, self.label_counts)]).astype(np.float32)
+    def _are_labels(self, index: np.ndarray) -> bool:
+        return not np.count_nonzero(np.minimum(abs(np.rint(index)), self._last_labels) - index)
 
     def _channels_last(self, shape: tuple[int, ...]) -> bool:
         shape = shape[-3:]

@@ -54,6 +54,10 @@ class Task:
         own = read_batch(self.actions, observations[MASK_KEY], xp)
         return own if masks is None else own & masks
 
+    def read(self, observations: Any, xp: Any) -> tuple[Observation, Array | None]:
+        """A raw batch in the agents' form, and the masks that it holds."""
+        return self.observations.pack(observations, xp), self.masks(observations, xp=xp)
+
     def random_actions(
         self, observations: Any, masks: Any, count: int, rng: np.random.Generator
     ) -> Sequence[Any]:

@@ -61,8 +61,7 @@ def _label_chooser(policy: Policy, source: Source) -> Chooser:
             f"has {source.action_space}. Pass a function that translates between them."
         ) from None
 
-    def act(seen: Seen, row: int) -> int:
-        observation, mask = seen.row(space, row)
+    def act(observation: Any, mask: Any) -> int:
         values = [x for leaf in parts(space) for x in np.ravel(leaf.of(observation)).tolist()]
         label = values[0] if len(values) == 1 else tuple(values)
         as_text = states.find(str(label))  # Labels that came from a file.
@@ -70,7 +69,7 @@ def _label_chooser(policy: Policy, source: Source) -> Chooser:
         masks = None if mask is None else [np.asarray(mask)[numbers - source.action_space.start]]  # type: ignore[attr-defined]
         return int(numbers[policy.greedy(*policy.read(np.array([state]), masks))[0]])
 
-    return lambda seen, count: [act(seen, row) for row in range(count)]
+    return lambda seen, _: [act(*one) for one in seen.each(space)]
 
 
 def check_fit(observation_space: Space[Any], action_space: Space[Any], source: Source) -> None:
@@ -97,8 +96,7 @@ def _function_chooser(function: Any, source: Source, sample: bool) -> Chooser:
     labels = source.model.labels if source.is_model else None
     is_discrete = isinstance(source.action_space, spaces.Discrete)
 
-    def act(seen: Seen, row: int) -> Any:
-        observation, mask = seen.row(space, row)
+    def act(observation: Any, mask: Any) -> Any:
         keywords = {}
         if wants_mask:
             mask = observation[MASK_KEY] if mask is None and holds_mask(space) else mask
@@ -108,7 +106,7 @@ def _function_chooser(function: Any, source: Source, sample: bool) -> Chooser:
             return function(observation, **keywords)
         return labels.actions.index(function(labels.states[observation], **keywords), "action")
 
-    return lambda seen, count: [act(seen, row) for row in range(count)]
+    return lambda seen, _: [act(*one) for one in seen.each(space)]
 
 
 def _booleans(mask: Any) -> np.ndarray | None:

@@ -19,7 +19,7 @@ from tdlearn.training.choosers import Chooser, chooser
 from tdlearn.training.scores import Evaluation
 
 DEFAULT_CAP = 50_000  # Above a year of quarter-hours, and a whole Atari game.
-_COPIES, _JAX_COPIES = 8, 128
+_COPIES, _LIGHT_COPIES, _JAX_COPIES = 8, 50, 128  # A user's simulator may be large.
 
 
 def evaluate(
@@ -62,7 +62,8 @@ class Arena:
     """Plays one whole episode for each seed, several at a time."""
 
     def __init__(self, source: Source, workers: int, cap: int) -> None:
-        copies = _JAX_COPIES if isinstance(source.first, JaxEnv) else max(_COPIES, workers)
+        copies = max(_LIGHT_COPIES if source.is_light else _COPIES, workers)
+        copies = _JAX_COPIES if isinstance(source.first, JaxEnv) else copies
         self._pool = source.pool(source.size(None, copies), workers)
         self._space, self._cap = source.observation_space, cap
         self._limit = source.imposed_limit

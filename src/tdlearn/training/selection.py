@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from tdlearn.environments.source import Source
 from tdlearn.errors import SettingError
 from tdlearn.policies.base import Policy
 from tdlearn.policies.loading import restored
+from tdlearn.policies.table_policy import TablePolicy
 from tdlearn.seeds import Stream, entropy, reset_seeds
 from tdlearn.training.choosers import check_fit, chooser
 from tdlearn.training.evaluation import DEFAULT_CAP, Arena, default_cap
@@ -23,6 +25,7 @@ _SELECTION_SHARE = 0.7  # Of the training steps. The final score gets what is le
 _SELECTION_EPISODES, _FINAL_EPISODES = 24, 100
 _SAMPLING_SHARE = 0.3  # Of a turn, for a policy that may do better sampled than greedy.
 _LEAST_CAP = 1000
+_STEPS_WORTH_COMPILING = 100_000  # Scoring a run this long in Python takes as long as compiling.
 
 
 class Selector:
@@ -30,14 +33,16 @@ class Selector:
     many steps as training takes, by playing fewer of them or by skipping a turn.
     """
 
-    def __init__(
-        self, source: Source, steps: int, seed: int, episodes: int | None, workers: int
-    ) -> None:
+    def __init__(self, source: Source, options: Options, workers: int) -> None:
+        steps, episodes = options.steps, options.eval_episodes
         # Where no limit is known, a policy that is stuck must not eat the whole budget.
         cap = DEFAULT_CAP if episodes else min(DEFAULT_CAP, max(steps // 4, _LEAST_CAP))
-        self._arena = Arena(source, workers, default_cap(source, cap))
-        self._planned, self._seed, self._episodes = steps, seed, episodes
+        self._cap = default_cap(source, cap)
+        self._arena = Arena(source, workers, self._cap)
+        self._planned, self._seed, self._episodes = steps, options.seed, episodes
         self._source = source
+        # A twin may rank snapshots, but only Gymnasium's environment can say that a goal is met.
+        self._may_compile = steps >= _STEPS_WORTH_COMPILING and options.stop_at is None
         self._used = self._longest = 0
         self._spent = 0, 0  # The same two, leaving out a turn that was broken off.
         self.best_score = -math.inf
@@ -94,14 +99,13 @@ class Selector:
     ) -> Evaluation:
         """Up to `wanted` episodes, stopping before all evaluation so far takes `until` steps."""
         rng = np.random.default_rng(entropy(self._seed, stream, 4)) if sample else None
-        choose = chooser(policy, self._source, rng)
         seeds = reset_seeds(self._seed, stream, wanted)
         # A started episode is always finished, or short ones would be over-counted. So play in
         # growing waves, each sized for the case that all its episodes are as long as any so far.
         waves: list[Evaluation] = []
         done, size = 0, self._episodes or 1
         while size > 0:
-            waves.append(self._arena.play(choose, seeds[done : done + size], cap))
+            waves.append(self._wave(policy, stream, seeds[done : done + size], cap, rng))
             lengths = waves[-1].lengths
             done, self._used = done + size, self._used + int(lengths.sum())
             self._longest = max(self._longest, int(lengths.max()))
@@ -110,6 +114,22 @@ class Selector:
                 wanted - done, 8 * done, int((until - self._used) // min(self._longest, likely))
             )
         return dataclasses.replace(Evaluation.joined(waves), sampled=sample)
+
+    def _wave(
+        self, policy: Policy, stream: Stream, seeds: list[int], cap: float, rng: Any
+    ) -> Evaluation:
+        played = None
+        if stream is Stream.SELECTION and not isinstance(policy, TablePolicy) and self._compiled:
+            played = self._compiled.play(policy, seeds, int(min(cap, self._cap)), rng)
+        return played or self._arena.play(chooser(policy, self._source, rng), seeds, cap)
+
+    @cached_property
+    def _compiled(self) -> Any:
+        if not (self._may_compile and (env := self._source.jax_env())):
+            return None
+        from tdlearn.training.compiled_arena import CompiledArena
+
+        return CompiledArena(env, _SELECTION_EPISODES, self._source.limit)
 
 
 def _clearly_better(drawn: Evaluation, greedy: Evaluation) -> bool:
@@ -139,4 +159,4 @@ def selector_for(
                 "training episodes. Pass a second one."
             )
     workers = options.workers if judged_on.fits_workers else 1
-    return Selector(judged_on, options.steps, options.seed, options.eval_episodes, workers)
+    return Selector(judged_on, options, workers)
