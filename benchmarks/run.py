@@ -9,6 +9,7 @@ import tomllib
 from functools import partial
 
 import commands
+import devices
 import exact
 import features
 import peers
@@ -45,14 +46,15 @@ def compare(work, rounds):
 def main():
     rows = {name: partial(compare, work) for name, work in WORKLOADS.items()}
     rows |= commands.ROWS | features.ROWS | scaling.ROWS | shipping.ROWS | exact.ROWS | tables.ROWS
+    every = rows | devices.ROWS  # Those run only when named, as they take long on a CPU.
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(rows)}; all by default")
+    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(every)}")
     parser.add_argument("--rounds", type=int, default=3, help="take the median of this many")
     arguments = parser.parse_args()
-    if unknown := set(arguments.rows) - set(rows):
+    if unknown := set(arguments.rows) - set(every):
         parser.error(f"there is no row {unknown.pop()}")
     for row in arguments.rows or rows:
-        print(f"{row:22}{rows[row](arguments.rounds)}", flush=True)
+        print(f"{row:22}{every[row](arguments.rounds)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,11 @@ import pytest
 from toys import CHAIN, END, RUNNERS, VECTOR_FORMS, Counter, Toy, small_dqn, train, vector
 
 import tdlearn as td
+from tdlearn.environments.source import Source
+from tdlearn.environments.twins import TWINS
+from tdlearn.training.choosers import chooser
+from tdlearn.training.compiled_arena import CompiledArena
+from tdlearn.training.evaluation import Arena
 
 
 def lean(observation):
@@ -91,3 +96,28 @@ def test_a_wrapper_may_outlast_the_declared_time_limit():
             return self.env.step(action) if self.acts else (np.zeros(2), 0, False, False, {})
 
     assert td.evaluate(lambda _: 0, Hesitant(gym.make("MountainCar-v0")), episodes=1).mean == -200
+
+
+@pytest.mark.parametrize("cap", [1000, 12])
+def test_compiled_scoring_plays_the_same_episodes(cap):
+    env, seeds = TWINS["CartPole-v1"], list(range(30))
+    policy = train(small_dqn(), td.env("CartPole-v1"), 1000).policy
+    with Source(env, max_episode_steps=60) as source:
+        slow = Arena(source, 1, cap).play(chooser(policy, source), seeds)
+    quick = CompiledArena(env, 24, limit=60).play(policy, seeds, cap, None)
+    assert len(set(slow.returns)) > 1 or cap == 12
+    for name in ("returns", "lengths", "cut_short", "seeds"):
+        np.testing.assert_array_equal(getattr(quick, name), getattr(slow, name))
+
+
+def test_compiled_scoring_samples_within_masks_and_leaves_faults_to_be_explained():
+    def playing(rewards):
+        return CompiledArena(Toy([[0] * 3], [rewards], masks=[[1, 0, 1]]).on("compiled"), 24, 500)
+
+    toy = Toy([[0] * 3], [[0.0, 0, 0]], masks=[[1, 0, 1]])
+    policy = train(td.A2C(hidden=[4], learning_rate=0), toy.on("host"), 1).policy
+    chance = policy.probabilities(toy.observe(0))[2]
+    played = playing([0.0, 1000, 1]).play(policy, range(24), 10**6, np.random.default_rng(0))
+    assert played.mean / 500 == pytest.approx(chance, abs=0.02)
+    assert played.returns.std() > 0
+    assert playing([np.nan] * 3).play(policy, range(2), 10**6, None) is None

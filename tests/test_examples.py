@@ -37,6 +37,22 @@ def test_the_greenhouse_learns_and_exports(example, tmp_path):
     assert cold[1] < hot[1]
 
 
+@pytest.mark.parametrize(
+    ("trade", "low", "high"),
+    [
+        ("fares", 25e3, 27e3),
+        ("help-desk", -25e3, -18e3),
+        ("reservoir", 28e6, 32e6),
+        ("infusion", -7, -4),
+    ],
+)
+def test_each_trade_is_a_sound_environment_whose_yardstick_holds(trade, low, high, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES / "trades")
+    env, reference, _ = importlib.import_module("score").TRADES[trade]
+    assert td.check(env, episodes=3).problems == []
+    assert low < td.evaluate(reference, env, episodes=50).mean < high
+
+
 def test_the_rainbow_config_has_all_six_parts():
     agent = config.train_arguments(config.read(EXAMPLES / "rainbow-mountain-car.toml"))["agent"]
     assert isinstance(agent, td.DQN)

@@ -136,3 +136,10 @@ def test_a_random_function_is_asked_at_every_step():
         lambda _: mdp.actions[rng.integers(4)], mdp, method="every-visit", episodes=4000
     )
     assert estimate.values == pytest.approx(td.policy_values(mdp, np.full((16, 4), 0.25)), abs=2)
+
+
+def test_an_initial_value_holds_for_all_but_terminal_states():
+    # The walk's one step ends at 0 or at 1, and moves its value half of the way there from 0.5.
+    options = {"method": "td", "episodes": 1, "step_size": 0.5, "initial_value": 0.5}
+    values = td.estimate_values([0] * 3, td.problems.random_walk(1), **options).values
+    assert values.tolist() in ([0, 0.25, 0], [0, 0.75, 0])

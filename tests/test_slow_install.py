@@ -10,7 +10,7 @@ CHECKOUT = Path(__file__).parent.parent
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_solves_cartpole(source, tmp_path, user_environment):
+def test_an_installed_copy_solves_cartpole_and_takes_the_tour(source, tmp_path, user_environment):
     def run(*command):
         return subprocess.check_output(command, cwd=tmp_path, env=user_environment)
 
@@ -24,3 +24,6 @@ def test_an_installed_copy_solves_cartpole(source, tmp_path, user_environment):
     print(f"\n{source}: {result}")
     assert result["runner"] == "compiled"
     assert result["score"] >= 475
+    chapters = [] if source == "wheel" else ["gridworld"]
+    tour = json.loads(run("venv/bin/tdlearn", "tour", *chapters, "--json"))
+    assert (tmp_path / tour["out"]).read_text("utf-8").count("<svg") == (len(chapters) or 8)

@@ -49,6 +49,7 @@ from .solvers.solution import Solution as Solution
 from .solvers.solve import solve as solve
 from .spaces.task import Block as Block
 from .spaces.task import Task as Task
+from .tour.guide import take_tour as take_tour
 from .training.evaluation import evaluate as evaluate
 from .training.history import History as History
 from .training.prediction import Estimate as Estimate

@@ -1,15 +1,20 @@
 """Writing files so that a crash leaves the old version whole."""
 
 import contextlib
+import csv
+import io
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from tdlearn.errors import FileError
 
 _ASIDE = ".part"
+_NUMERAL = re.compile(r"-?\d+(\.\d+)?")
 
 
 @contextlib.contextmanager
@@ -36,6 +41,19 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_atomically(path: Path, content: bytes) -> None:
     with replacing(path) as aside:
         aside.write_bytes(content)
+
+
+def write_csv(path: Path, rows: Iterable[Sequence[Any]]) -> None:
+    """For a spreadsheet."""
+    text = io.StringIO()
+    csv.writer(text).writerows([inert(x) if isinstance(x, str) else x for x in row] for row in rows)
+    write_atomically(path, text.getvalue().encode("utf-8-sig", errors="replace"))
+
+
+def inert(text: str) -> str:
+    """With an apostrophe before it, if a spreadsheet would run it as a formula."""
+    runs = text.lstrip()[:1] in ("=", "+", "-", "@") or text[:1] in ("\t", "\r")
+    return f"'{text}" if runs and not _NUMERAL.fullmatch(text) else text
 
 
 def remove_leftovers(folder: Path) -> None:

@@ -15,6 +15,7 @@ table { border-collapse: collapse; display: block; overflow-x: auto;
         font-variant-numeric: tabular-nums }
 th, td { text-align: left; padding: .25rem 1.2rem .25rem 0; border-bottom: 1px solid #d8dee4;
          overflow-wrap: normal; vertical-align: top }
+details { margin-top: 1rem } summary { cursor: pointer; color: #0969da }
 svg { max-width: 100%; height: auto } pre { overflow-x: auto; background: #f6f8fa; padding: 1rem }
 """
 
@@ -43,6 +44,10 @@ def table(header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> str:
     return f"<table>{line('th', header)}{''.join(line('td', row) for row in rows)}</table>"
 
 
+def folded(summary: str, code: str) -> str:
+    return f"<details>{element('summary', summary)}{element('pre', code)}</details>"
+
+
 def page(title: str, pieces: Iterable[str]) -> bytes:
     """A whole page from pieces that these functions made. It loads nothing and runs nothing."""
     return (
@@ -52,3 +57,32 @@ def page(title: str, pieces: Iterable[str]) -> bytes:
         f"{element('title', title)}<style>{_STYLE}</style>"
         f"{element('h1', title)}{''.join(pieces)}</html>"
     ).encode(errors="replace")
+
+
+class Table(str):
+    """Aligned text, which a notebook shows as HTML. A section is rows, a header first."""
+
+    sections: Sequence[Sequence[Sequence[Any]]]
+    notes: list[str]
+
+    def __new__(cls, sections: Sequence[Sequence[Sequence[Any]]], notes: list[str]) -> "Table":
+        blocks = []
+        for section in sections:
+            cells = [list(map(shown, row)) for row in section]
+            widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+            blocks.append(
+                "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+            )
+        text = super().__new__(cls, "\n\n".join([*blocks, "\n".join(notes)]))
+        text.sections, text.notes = sections, notes
+        return text
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def __getnewargs__(self) -> Any:
+        return self.sections, self.notes
+
+    def _repr_html_(self) -> str:
+        tables = [table(header, rows) for header, *rows in self.sections]
+        return "<br>".join(tables) + "".join(element("p", note) for note in self.notes)

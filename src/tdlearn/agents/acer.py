@@ -27,7 +27,6 @@ from tdlearn.spaces.task import Block, Task
 
 _DUELING_SAMPLES = 5
 _LEAST_CHANCE = 1e-6
-_BEYOND_WEIGHT = 0.01
 
 
 class Past(NamedTuple):
@@ -162,10 +161,7 @@ class ACER(PolicyGradient):
             weight = rules.truncated_weight(log_ratio, self.truncation)
             truncated = weight * advantage * free.log_probability(block.action)
             corrected = truncated + self._correction(free, fixed, behaviour, known)
-            # Clipped actions are all worth the same, so nothing else would bring a mean back.
-            beyond = jnp.maximum(abs(free.mean) - 1, 0) * actions.bounded
-            bonus = self.entropy_weight * free.entropy() - _BEYOND_WEIGHT * (beyond**2).sum(axis=-1)
-            return (corrected + bonus).sum()
+            return (corrected + self.bonus(free)).sum()
 
         ascent = _flat(jax.grad(objective)(fixed))
         if self.trust_region is not None:

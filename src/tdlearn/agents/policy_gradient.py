@@ -25,6 +25,7 @@ from tdlearn.spaces.observations import Observation
 from tdlearn.spaces.task import Block, Task
 
 _RETURNS_REMEMBERED = 20_000
+_BEYOND_WEIGHT = 0.01
 
 
 class GradientState(NamedTuple):
@@ -66,6 +67,7 @@ class PolicyGradient(RolloutAgent):
 
     activation: str = "tanh"
     max_grad_norm: Real = 0.5
+    widest: float = -0.5
     entropy_weight: Real = setting(0.01, scheduled(not_negative), "the bonus for a varied policy")
     value_weight: Real = setting(0.5, scheduled(not_negative), "what the critic's loss counts for")
     initial_std: Real = setting(
@@ -157,11 +159,11 @@ class PolicyGradient(RolloutAgent):
     def loss(
         self, model: ActorCritic, batch: Batch, objective: Callable[[Array], Array]
     ) -> tuple[Array, dict[str, Array]]:
-        """-objective(log π - log π_old) + c_v (G - V)² - c_H H, and its parts for the metrics."""
+        """-objective(log π - log π_old) + c_v (G - V)² - bonus, and its parts for the metrics."""
         policy, outputs = model(batch.features, batch.mask)
         log_ratio = policy.log_probability(batch.action) - batch.log_probability
         entropy, value_loss = policy.entropy(), (outputs[..., 0] - batch.goal) ** 2
-        each = self.value_weight * value_loss - objective(log_ratio) - self.entropy_weight * entropy
+        each = self.value_weight * value_loss - objective(log_ratio) - self.bonus(policy)
         measures = {
             "loss": each,
             "value_loss": value_loss,
@@ -169,6 +171,16 @@ class PolicyGradient(RolloutAgent):
             "log_ratio": log_ratio,
         }
         return (each * batch.valid).mean(), measures
+
+    def bonus(self, policy: Distribution) -> Array:
+        """c_H H, less a penalty for means and spreads that outgrow the actions' bounds.
+
+        Clipped actions are all worth the same, so nothing else would bring them back.
+        """
+        beyond = jnp.maximum(abs(policy.mean) - 1, 0) ** 2 * _BEYOND_WEIGHT
+        too_wide = 2 * self.entropy_weight * jnp.maximum(policy.log_std - self.widest, 0)
+        penalty = (policy.actions.bounded * (beyond + too_wide)).sum(axis=-1)
+        return self.entropy_weight * policy.entropy() - penalty
 
     def descend(
         self, state: GradientState, loss: Callable[[ActorCritic], tuple[Array, Any]]

@@ -15,13 +15,14 @@ from tdlearn.cli.experiments import compare, tune
 from tdlearn.cli.listing import listing
 from tdlearn.cli.shipping import check, export, report, watch
 from tdlearn.cli.solve import solve
+from tdlearn.cli.tour import tour
 from tdlearn.cli.train import resume, train
 from tdlearn.errors import Error
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for _command in (train, resume, evaluate, solve, check, watch, report, export, compare, tune):
+for _command in (train, resume, evaluate, solve, check, watch, report, export, compare, tune, tour):
     app.command()(_command)
 app.command("list")(listing)
 

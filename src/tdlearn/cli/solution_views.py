@@ -3,17 +3,16 @@
 import csv
 import io
 import math
-import re
 from pathlib import Path
 from typing import Any
 
 from rich.cells import cell_len
 
+from tdlearn.files import inert
 from tdlearn.models.draft import Grid
 from tdlearn.solvers.solution import Solution
 
 _MOST_ROWS, _WIDEST_GRID = 60, 20
-_NUMERAL = re.compile(r"-?\d+(\.\d+)?")
 
 
 def as_text(solution: Solution, whole_table_in: Path | None) -> str:
@@ -108,6 +107,4 @@ def _printable(label: Any) -> str:
 
 
 def _inert(label: Any) -> str:
-    text = "" if label is None else str(label)
-    runs = text.lstrip()[:1] in ("=", "+", "-", "@") or text[:1] in ("\t", "\r")
-    return f"'{text}" if runs and not _NUMERAL.fullmatch(text) else text
+    return inert("" if label is None else str(label))

@@ -108,21 +108,12 @@ def run_folder(out: Path, job: Job, *names: str) -> Path:
 
 
 def _named(envs: Any, agents: Mapping[str, Any], keywords: dict[str, Any]) -> dict[str, Any]:
-    listed = list(
-        envs.values()
-        if isinstance(envs, Mapping)
-        else envs
-        if isinstance(envs, list | tuple)
-        else [envs]
-    )
-    labels = [
-        {check_job(Job(agent, env, keywords)) for agent in agents.values()}.pop() for env in listed
-    ]
-    names = (
-        list(map(str, envs))
-        if isinstance(envs, Mapping)
-        else [label.rpartition(":")[2] for label in labels]
-    )
+    listed = list(envs) if isinstance(envs, list | tuple) else [envs]
+    listed, names = list(envs.values()) if isinstance(envs, Mapping) else listed, []
+    for env in listed:
+        labels = [check_job(Job(agent, env, keywords)) for agent in agents.values()]
+        names.append(labels[0].rpartition(":")[2])
+    names = list(map(str, envs)) if isinstance(envs, Mapping) else names
     if not 0 < len(names) == len(set(names)):
         raise SettingError(
             f"The environments need different names, not {names}. Pass a "

@@ -1,7 +1,5 @@
 """The result of `td.compare`, and the ways to show it."""
 
-import csv
-import io
 import itertools
 import os
 from collections.abc import Mapping
@@ -13,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from tdlearn import pages
-from tdlearn.experiments import comparison_plots
 from tdlearn.experiments.jobs import Failure, Outcome
 from tdlearn.experiments.statistics import (
     ENOUGH_SEEDS,
@@ -21,9 +18,7 @@ from tdlearn.experiments.statistics import (
     bootstrap_interval,
     probability_of_improvement,
 )
-from tdlearn.extras import MissingExtraError
-from tdlearn.files import write_atomically
-from tdlearn.training import plots
+from tdlearn.files import write_atomically, write_csv
 
 
 @dataclass(frozen=True, repr=False)
@@ -82,42 +77,24 @@ class Comparison:
         interval = bootstrap_interval(probability_of_improvement, *both, resamples=4000)
         return Estimate(float(probability_of_improvement(*both)), *interval)
 
-    def table(self) -> "Table":
+    def table(self) -> pages.Table:
         """Interquartile means, each pair's chance of improvement, and how to read them."""
         return self._table
 
     @cached_property
-    def _table(self) -> "Table":
+    def _table(self) -> pages.Table:
         (agents, envs, seeds), failed = self.names, [cell[0] for cell in self.failures]
         ranked = sorted(agents, key=lambda agent: -self.iqm[agent].value)
         filled = self._filled()
-        means = [
-            [
-                a,
-                self.iqm[a],
-                *filled[a].mean(axis=0).tolist(),
-                len(seeds) * len(envs),
-                failed.count(a),
-            ]
-            for a in ranked
-        ]
-        sections: list[Any] = [
-            [
-                [
-                    "agent",
-                    "IQM (95% interval)",
-                    *(f"mean on {env}" for env in envs),
-                    "runs",
-                    "failed",
-                ],
-                *means,
-            ]
-        ]
+        header = ["agent", "IQM (95% interval)", *(f"mean on {e}" for e in envs), "runs", "failed"]
+        runs = len(seeds) * len(envs)
+        rows = [[a, self.iqm[a], *filled[a].mean(axis=0), runs, failed.count(a)] for a in ranked]
+        sections: list[Any] = [[header, *rows]]
         pairs = [(a, b, self.improvement(a, b)) for a, b in itertools.combinations(ranked, 2)]
         if pairs:
             header = ["agent", "against", "chance of a better run", "verdict"]
             sections.append([header, *([*pair, self._verdict(pair[2])] for pair in pairs)])
-        return Table(sections, self.notes())
+        return pages.Table(sections, self.notes())
 
     def notes(self) -> list[str]:
         _, envs, seeds = self.names
@@ -130,20 +107,15 @@ class Comparison:
             f"Each score is of a run's {which}, on fresh episodes, "
             f"after up to {self.steps:,} steps."
         ]
-        notes += [
-            f"{sampled} runs scored better sampling their actions, and were scored so."
-        ] * bool(sampled)
-        if self.random:
-            ends = [
-                f"{env} from {pages.shown(zero)} to "
-                f"{pages.shown(one)}{' (given)' * (env in self.reference)}"
-                + " (no agent beat chance, so it is only shifted)"
-                * bool(one <= zero)
-                for env, zero, one in zip(envs, *self._ends, strict=True)
-            ]
+        if sampled:
             notes.append(
-                "For the IQM, a random policy is 0, and the best agent's mean or a "
-                f"given reference is 1: {'; '.join(ends)}."
+                f"{sampled} runs scored better sampling their actions, and were scored so."
+            )
+        if self.random:
+            ends = "; ".join(map(self._scale_of, envs, *self._ends))
+            notes.append(
+                "For the IQM, a random policy is 0, and the best agent's mean or a given reference "
+                f"is 1: {ends}."
             )
         else:
             notes.append("Scores are raw returns.")
@@ -161,7 +133,9 @@ class Comparison:
 
     def plot(self) -> Any:
         """A Matplotlib figure of the interquartile means and the learning curves."""
-        return comparison_plots.figure(self)
+        from tdlearn.experiments.comparison_plots import figure  # Matplotlib is slow to import.
+
+        return figure(self)
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """A row for each run."""
@@ -173,14 +147,11 @@ class Comparison:
             figures = [getattr(run, name, None) for name in ("score", "steps", "seconds", "reason")]
             normalized = self.normalized[agent][seeds.index(seed), envs.index(env)]
             rows.append([agent, env, seed, self.policy, figures[0], normalized, *figures[1:]])  # type: ignore[list-item]
-        _write_csv(Path(path), rows)
+        write_csv(Path(path), rows)
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
-        """One self-contained page. Without Matplotlib, it says that it has no figure."""
-        try:
-            picture = plots.svg(self.plot())
-        except MissingExtraError as error:
-            picture = pages.element("p", error)
+        """One self-contained page."""
+        picture = self.plot()._repr_svg_()
         agents = {
             agent: run.agent
             for (agent, _, _), run in self.runs.items()
@@ -198,7 +169,7 @@ class Comparison:
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write scores.csv, summary.csv and report.html."""
         self.to_csv(Path(folder, "scores.csv"))
-        _write_csv(
+        write_csv(
             Path(folder, "summary.csv"),
             [["agent", "iqm", "low", "high"], *([a, *iqm] for a, iqm in self.iqm.items())],
         )
@@ -225,52 +196,14 @@ class Comparison:
         ones = [self.reference.get(env, mean) for env, mean in zip(envs, best, strict=True)]
         return np.array([self.random[env] for env in envs]), np.array(ones)
 
+    def _scale_of(self, env: str, zero: float, one: float) -> str:
+        given = " (given)" if env in self.reference else ""
+        shifted = " (no agent beat chance, so it is only shifted)" if one <= zero else ""
+        return f"{env} from {pages.shown(zero)} to {pages.shown(one)}{given}{shifted}"
+
     def _verdict(self, chance: Estimate) -> str:
         if len(self.names[2]) < ENOUGH_SEEDS:
             return "too few seeds to tell"
-        return (
-            "better"
-            if chance.low > 0.5
-            else "worse"
-            if chance.high < 0.5
-            else "cannot tell; more seeds might"
-        )
-
-
-class Table(str):
-    """Aligned text, which a notebook shows as HTML. A section is rows, a header first."""
-
-    sections: list[list[list[Any]]]
-    notes: list[str]
-
-    def __new__(cls, sections: list[list[list[Any]]], notes: list[str]) -> "Table":
-        blocks = []
-        for section in sections:
-            cells = [list(map(pages.shown, row)) for row in section]
-            widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-            blocks.append(
-                "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-            )
-        table = super().__new__(cls, "\n\n".join([*blocks, "\n".join(notes)]))
-        table.sections, table.notes = sections, notes
-        return table
-
-    def __repr__(self) -> str:
-        return str(self)
-
-    def __getnewargs__(self) -> Any:
-        return self.sections, self.notes
-
-    def _repr_html_(self) -> str:
-        tables = [pages.table(header, rows) for header, *rows in self.sections]
-        return "<br>".join(tables) + "".join(pages.element("p", note) for note in self.notes)
-
-
-def _write_csv(path: Path, rows: list[list[Any]]) -> None:
-    def as_text(cell: Any) -> Any:
-        # A spreadsheet would run a name that starts like a formula.
-        return f"'{cell}" if isinstance(cell, str) and cell.lstrip()[:1] in tuple("=+-@") else cell
-
-    text = io.StringIO()
-    csv.writer(text).writerows([map(as_text, row) for row in rows])
-    write_atomically(path, text.getvalue().encode("utf-8-sig", errors="replace"))
+        if chance.low > 0.5:
+            return "better"
+        return "worse" if chance.high < 0.5 else "cannot tell; more seeds might"

@@ -24,9 +24,7 @@ def figure(comparison: Any) -> Any:
             summary.plot(value, row, "|", color="black", markersize=12)
             for axes, env in zip(others, envs, strict=True):
                 runs = [comparison.runs[agent, env, seed] for seed in seeds]
-                draw_curve(
-                    axes, [run.history for run in runs if hasattr(run, "history")], f"C{row}"
-                )
+                _draw_iqm(axes, [run.history for run in runs if hasattr(run, "history")], f"C{row}")
                 plots.label_steps(axes, f"{env}: training return")
         unit = "normalised score" if comparison.random else "score"
         summary.set(
@@ -37,26 +35,26 @@ def figure(comparison: Any) -> Any:
     return whole
 
 
-def draw_curve(
-    axes: Any, histories: Sequence[History], color: str, column: str = "episode_return"
-) -> Any:
-    """The interquartile mean of some runs over their steps, in a band of its 95% interval."""
-    known = [
-        (h["step"][seen], h[column][seen])
-        for h in histories
-        if (seen := np.isfinite(h[column])).any()
-    ]
+def on_one_grid(histories: Sequence[History]) -> tuple[np.ndarray, np.ndarray]:
+    """Steps, and the smoothed training return (run, step) of each run that ended an episode."""
+    pairs = [(history["step"], history["episode_return"]) for history in histories]
+    known = [(x[seen], y[seen]) for x, y in pairs if (seen := np.isfinite(y)).any()]
     if not known:
-        return None
-    grid = np.linspace(
-        min(steps[0] for steps, _ in known), max(steps[-1] for steps, _ in known), 5 * _POINTS
-    )
-    curves = (
-        np.array([np.interp(grid, *one) for one in known])
-        .reshape(len(known), _POINTS, -1)
-        .mean(axis=2)
-    )
-    grid, columns = grid.reshape(_POINTS, -1).mean(axis=1), curves.T[..., None]
-    band = [bootstrap_interval(interquartile_mean, one, resamples=500) for one in columns]
-    axes.fill_between(grid, *np.transpose(band), color=color, alpha=0.18, linewidth=0)
-    return axes.plot(grid, interquartile_mean(columns), color=color, linewidth=1.4)[0]
+        return np.zeros(0), np.zeros((0, 0))
+    fine = np.linspace(min(x[0] for x, _ in known), max(x[-1] for x, _ in known), 5 * _POINTS)
+    curves = np.array([fine, *(np.interp(fine, *one) for one in known)])
+    smoothed = curves.reshape(len(curves), _POINTS, -1).mean(axis=2)
+    return smoothed[0], smoothed[1:]
+
+
+def draw_band(axes: Any, x: Any, middle: Any, band: Any, color: str) -> Any:
+    axes.fill_between(x, *band, color=color, alpha=0.18, linewidth=0)
+    return axes.plot(x, middle, color=color, linewidth=1.4)[0]
+
+
+def _draw_iqm(axes: Any, histories: Sequence[History], color: str) -> None:
+    steps, curves = on_one_grid(histories)
+    if len(curves):
+        columns = curves.T[..., None]
+        band = [bootstrap_interval(interquartile_mean, one, resamples=500) for one in columns]
+        draw_band(axes, steps, interquartile_mean(columns), np.transpose(band), color)

@@ -1,6 +1,7 @@
 """`td.report`: run folders as one page."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,14 @@ from tdlearn.errors import FileError, SettingError
 from tdlearn.files import write_atomically
 from tdlearn.training import config, plots
 from tdlearn.training.folder import CONFIG_FILE, read_history, read_result
+from tdlearn.training.history import History
 from tdlearn.training.run import Run
 from tdlearn.training.scores import Evaluation
 
 _MOST_RUNS = 200
+_ABOUT_SCORES = (
+    "Each is of the run's chosen policy, on episodes that played no part in choosing it."
+)
 
 
 def report(
@@ -30,57 +35,38 @@ def report(
     histories = dict(zip(names, map(read_history, folders), strict=True))
     settings = [_flat(config.read(folder / CONFIG_FILE)) for folder in folders]
 
-    scores = []
-    for name, folder, given in zip(names, folders, settings, strict=True):
-        result, history = read_result(folder), histories[name]
-        totals = [
-            history[column][-1] if len(history["step"]) else 0
-            for column in ("step", "updates", "seconds")
-        ]
-        score = result and result["evaluation"] and Evaluation.from_data(result["evaluation"])
-        scores.append(
-            [
-                name,
-                given.get("agent"),
-                given.get("env"),
-                score or ("not evaluated" if result else "not recorded"),
-                *totals,
-                result and result["stop_reason"],
-            ]
-        )
-    keys = list(dict.fromkeys(key for given in settings for key in given))
-    same = [
-        key for key in keys if all(given.get(key) == settings[0].get(key) for given in settings)
-    ]
-    differing = [[key, *(given.get(key) for given in settings)] for key in keys if key not in same]
+    scores = list(map(_score_row, names, folders, settings, histories.values()))
+    header = ["run", "agent", "environment", "score", "steps", "updates", "seconds", "stopped by"]
     pieces = [
         pages.element("h2", "Scores"),
-        pages.element(
-            "p",
-            "Each score is of the run's chosen policy, on episodes "
-            "that played no part in choosing it.",
-        ),
-        pages.table(
-            ["run", "agent", "environment", "score", "steps", "updates", "seconds", "stopped by"],
-            scores,
-        ),
+        pages.element("p", _ABOUT_SCORES),
+        pages.table(header, scores),
         pages.element("h2", "Curves"),
         plots.svg(plots.history_figure(histories)),
-        *(
-            [
-                pages.element("h2", "Settings that differ"),
-                pages.table(["setting", *names], differing),
-            ]
-            if differing
-            else []
-        ),
-        pages.element("h2", "Shared settings" if differing else "Settings"),
-        pages.table(["setting", "value"], [[key, settings[0][key]] for key in same]),
+        *_settings_tables(names, settings),
     ]
-    write_atomically(
-        Path(out), pages.page(names[0] if len(names) == 1 else f"{len(names)} runs", pieces)
-    )
+    title = names[0] if len(names) == 1 else f"{len(names)} runs"
+    write_atomically(Path(out), pages.page(title, pieces))
     return Path(out)
+
+
+def _score_row(name: str, folder: Path, settings: dict[str, str], history: History) -> list[Any]:
+    result, rows = read_result(folder), len(history["step"])
+    totals = [history[column][-1] if rows else 0 for column in ("step", "updates", "seconds")]
+    score = result and result["evaluation"] and Evaluation.from_data(result["evaluation"])
+    score = score or ("not evaluated" if result else "not recorded")
+    reason = result and result["stop_reason"]
+    return [name, settings.get("agent"), settings.get("env"), score, *totals, reason]
+
+
+def _settings_tables(names: list[str], settings: list[dict[str, str]]) -> Iterator[str]:
+    keys = dict.fromkeys(key for given in settings for key in given)
+    rows = [[key, *(given.get(key) for given in settings)] for key in keys]
+    if differing := [row for row in rows if len(set(row[1:])) > 1]:
+        yield pages.element("h2", "Settings that differ")
+        yield pages.table(["setting", *names], differing)
+    yield pages.element("h2", "Shared settings" if differing else "Settings")
+    yield pages.table(["setting", "value"], [row[:2] for row in rows if row not in differing])
 
 
 def _folders(run: Any) -> list[Path]:

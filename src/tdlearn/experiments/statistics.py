@@ -5,9 +5,11 @@ from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
 from tdlearn import pages
+from tdlearn.training.scores import mean_interval
 
 ENOUGH_SEEDS = 5
 RESAMPLES = 20_000
@@ -31,6 +33,23 @@ class Estimate(NamedTuple):
         return cls(
             float(interquartile_mean(scores)), *bootstrap_interval(interquartile_mean, scores)
         )
+
+
+def mean(sample: ArrayLike) -> Estimate:
+    """With Student's interval, unless there is only one number."""
+    values = np.ravel(sample).astype(float)
+    return Estimate(values.mean(), *(mean_interval(values) if len(values) > 1 else [math.nan] * 2))
+
+
+def difference(first: ArrayLike, second: ArrayLike) -> Estimate:
+    """Of two independent samples' means, with Welch's interval. A lone number counts as exact."""
+    a, b = np.ravel(first), np.ravel(second)
+    noisy = [(x.var(ddof=1) / len(x), len(x) - 1) for x in (a, b) if np.ptp(x) > 0]
+    gap, variance, margin = float(a.mean() - b.mean()), sum(v for v, _ in noisy), 0.0
+    if noisy:
+        freedom = variance**2 / sum(v**2 / degrees for v, degrees in noisy)
+        margin = special.stdtrit(freedom, 0.975) * math.sqrt(variance)
+    return Estimate(gap, gap - margin, gap + margin)
 
 
 def interquartile_mean(scores: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """An agent for those who own the loop."""
 
-import abc
 import os
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -26,7 +25,7 @@ class Transition(NamedTuple):
     next_mask: Any
 
 
-class Learner(abc.ABC):
+class Learner:
     """Acts and learns one step at a time.
 
         action = learner.act(observation)
@@ -74,13 +73,13 @@ class Learner(abc.ABC):
         self._task = self.agent.task(observation_space, action_space)
 
     @property
-    @abc.abstractmethod
     def policy(self) -> Policy:
         """A snapshot of the policy, without exploration."""
+        raise NotImplementedError
 
-    @abc.abstractmethod
     def act(self, observation: Any, mask: Any = None) -> Any:
         """An action to take, exploration included."""
+        raise NotImplementedError
 
     def observe(
         self,
@@ -97,15 +96,15 @@ class Learner(abc.ABC):
         reward, ending = checks.scalar("reward", reward), (bool(terminated), bool(truncated))
         self.record(Transition(observation, action, reward, next_observation, *ending, next_mask))
 
-    @abc.abstractmethod
-    def record(self, step: Transition) -> None: ...
+    def record(self, step: Transition) -> None:
+        raise NotImplementedError
 
-    @abc.abstractmethod
     def saved(self) -> Saved:
         """All that has been learned and counted."""
+        raise NotImplementedError
 
-    @abc.abstractmethod
-    def load(self, saved: Saved) -> None: ...
+    def load(self, saved: Saved) -> None:
+        raise NotImplementedError
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint of everything, at any step. A failed save keeps the last one."""

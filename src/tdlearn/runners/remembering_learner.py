@@ -28,7 +28,7 @@ class RememberingLearner(Learner):
         super().__init__(agent, observation_space, action_space, steps=steps, seed=seed)
         self._window = Window(observation_space, action_space, agent.memory)
         plain = agent.with_values({"memory": None})
-        self._inner = Learner(plain, self._window.space, action_space, **keywords)  # type: ignore[abstract]
+        self._inner = Learner(plain, self._window.space, action_space, **keywords)
         self._past = self._window.blank(1)
         self._seen: Any = None
         self._left_at: np.ndarray | None = None

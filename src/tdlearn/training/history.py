@@ -1,5 +1,6 @@
 """The course of a run, as a table whose size does not grow with the run."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -47,6 +48,15 @@ class History(Mapping[str, np.ndarray]):
 
     def __len__(self) -> int:
         return len(self._columns)
+
+    def mean_return(self) -> float:
+        """The training return, averaged over steps: the area under the learning curve."""
+        steps, returns = self["step"], self["episode_return"]
+        known = np.isfinite(returns)
+        if not known.any():
+            return math.nan
+        curve = np.interp(steps, steps[known], returns[known])
+        return float(np.average(curve, weights=np.diff(steps, prepend=0)))
 
     def __repr__(self) -> str:
         return f"History({len(self['step'])} rows of {', '.join(self)})"

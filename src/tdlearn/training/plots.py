@@ -3,17 +3,18 @@
 import contextlib
 import io
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
 from typing import Any
 
+import matplotlib
+import matplotlib.figure
 import numpy as np
+from matplotlib.ticker import EngFormatter
 
 from tdlearn import checks
-from tdlearn.extras import needed
 from tdlearn.training.history import History
 
 _COUNTERS = ("step", "seconds", "updates", "episodes")
-_STYLE = {
+_STYLE: Any = {
     "text.parse_math": False,  # A name with dollar signs is not a formula.
     "svg.fonttype": "none",
     "svg.hashsalt": "tdlearn",
@@ -29,10 +30,10 @@ _STYLE = {
 @contextlib.contextmanager
 def panels(count: int, height: float = 2.6) -> Iterator[tuple[Any, list[Any]]]:
     """A figure with `count` axes, up to three to a row."""
-    with needed("matplotlib", "plot", "Plotting").rc_context(_STYLE):
+    with matplotlib.rc_context(_STYLE):
         columns = 2 if count == 4 else min(count, 3)
         rows = -(-count // columns)
-        figure = _figure_class()(
+        figure = _Figure(
             figsize=(max(5.5, 3.6 * columns), height * rows + 0.4), layout="constrained"
         )
         yield figure, [figure.add_subplot(rows, columns, 1 + index) for index in range(count)]
@@ -41,16 +42,8 @@ def panels(count: int, height: float = 2.6) -> Iterator[tuple[Any, list[Any]]]:
 def history_figure(histories: Mapping[str, History], columns: Sequence[str] = ()) -> Any:
     known = list(dict.fromkeys(name for history in histories.values() for name in history))
     checks.known_names("The history", columns, known)
-    columns = (
-        columns
-        or [
-            name
-            for name in known
-            if name not in _COUNTERS
-            and any(np.isfinite(h.get(name, np.nan)).any() for h in histories.values())
-        ]
-        or ["episode_return"]
-    )
+    measured = [name for name in known if name not in _COUNTERS and _has_values(histories, name)]
+    columns = columns or measured or ["episode_return"]
     with panels(len(columns)) as (figure, all_axes):
         lines = {}
         for axes, name in zip(all_axes, columns, strict=True):
@@ -68,11 +61,13 @@ def history_figure(histories: Mapping[str, History], columns: Sequence[str] = ()
     return figure
 
 
+def _has_values(histories: Mapping[str, History], column: str) -> bool:
+    return any(np.isfinite(history.get(column, np.nan)).any() for history in histories.values())
+
+
 def label_steps(axes: Any, title: str, counted: str = "steps") -> None:
     axes.set(title=title, xlabel=counted)
-    axes.xaxis.set_major_formatter(
-        needed("matplotlib.ticker", "plot", "Plotting").EngFormatter(sep="")
-    )
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
 def legend(figure: Any, lines: Mapping[str, Any]) -> None:
@@ -84,15 +79,15 @@ def legend(figure: Any, lines: Mapping[str, Any]) -> None:
 def svg(figure: Any) -> str:
     """For a page. Matplotlib escapes the text."""
     text = io.StringIO()
-    with needed("matplotlib", "plot", "Plotting").rc_context(_STYLE):
+    with matplotlib.rc_context(_STYLE):
         figure.savefig(
             text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
         )
     return text.getvalue()[text.getvalue().index("<svg") :]
 
 
-@cache
-def _figure_class() -> Any:
-    """A figure that a notebook shows although pyplot knows nothing of it."""
-    base = needed("matplotlib.figure", "plot", "Plotting").Figure
-    return type("Figure", (base,), {"_repr_svg_": svg})
+class _Figure(matplotlib.figure.Figure):
+    """One that a notebook shows although pyplot knows nothing of it."""
+
+    def _repr_svg_(self) -> str:
+        return svg(self)

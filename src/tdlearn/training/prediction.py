@@ -53,6 +53,7 @@ def estimate_values(
     discount: float | None = None,
     step_size: float | None = None,
     trace_decay: float = 0.0,
+    initial_value: float = 0.0,
     seed: int = 0,
     sample: bool = False,
     max_episode_steps: int | None = None,
@@ -67,6 +68,7 @@ def estimate_values(
         discount: Left out, an `MDP`'s own.
         step_size: A constant α. Left out, Monte Carlo takes the mean, and TD's α falls with visits.
         trace_decay: λ, for TD(λ).
+        initial_value: What every state and action is taken to be worth at first.
         sample: Follow a tdlearn policy's probabilities, not its best action.
     """
     checks.known_keywords(estimate_values, unknown)
@@ -87,6 +89,8 @@ def estimate_values(
         check_fits(cells.count, task.actions.count, _TRACE_BYTES)
         table = blank_table(cells.count, task.actions.count, entropy(seed, Stream.AGENT))
         rule = _rule(method, table, trace_decay)
+        sign = -1.0 if source.model and source.model.in_costs else 1.0
+        table.q[:] = rule.followed.values[:] = sign * checks.number("initial_value", initial_value)
         settings = np.array([[discount, 0.0, -1.0 if step_size is None else step_size]])
         mdp = known_model(source, discount)
         # A function may be random, so it is asked at every step.
@@ -103,13 +107,11 @@ def estimate_values(
         model = source.model
 
     _, values, visits = rule.followed
-    sign = -1.0 if model and model.in_costs else 1.0
+    visited = visits[:, 0] > 0
+    unvisited = np.where(ends & ~visited, 0.0, np.nan)
     return Estimate(
-        0.0 + np.where((visits[:, 0] > 0) | ends, sign * values[:, 0], np.nan),
-        0.0
-        + np.where(
-            (table.visits > 0) | (ends & (visits[:, 0] == 0))[:, None], sign * table.q, np.nan
-        ),
+        np.where(visited, 0.0 + sign * values[:, 0], unvisited),  # Adding 0 turns -0 into 0.
+        np.where(table.visits > 0, 0.0 + sign * table.q, unvisited[:, None]),
         visits[:, 0].astype(np.int64),
         model.states if model else list(cells.labels()),
     )

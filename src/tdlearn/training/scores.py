@@ -49,7 +49,7 @@ class Evaluation:
     @property
     def interval(self) -> tuple[float, float]:
         """Student's 95% interval for the mean. One episode gives an unbounded one."""
-        return _interval(self.returns)
+        return mean_interval(self.returns)
 
     def difference(self, other: "Evaluation") -> Difference:
         """This score minus `other`, paired by episode, which cancels the luck that they share."""
@@ -59,7 +59,7 @@ class Evaluation:
                 "Give td.evaluate the same `episodes` and `seed` for both."
             )
         gaps = self.returns - other.returns
-        return Difference(float(gaps.mean()), _interval(gaps))
+        return Difference(float(gaps.mean()), mean_interval(gaps))
 
     def to_data(self) -> dict[str, Any]:
         """As JSON data. Of `final_infos`, only numbers, text and arrays of them are kept."""
@@ -97,7 +97,7 @@ def _plain(value: Any) -> Any:
         return None
 
 
-def _interval(values: np.ndarray) -> tuple[float, float]:
+def mean_interval(values: np.ndarray) -> tuple[float, float]:
     from scipy.special import stdtrit
 
     if len(values) < 2:

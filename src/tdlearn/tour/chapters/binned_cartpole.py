@@ -1,0 +1,40 @@
+"""Q-learning on CartPole, in bins
+
+A table needs finitely many states, so each of CartPole's four numbers is cut into bins. Coarse bins
+lump together states that call for different pushes, and fine ones take longer to fill. Gymnasium
+counts a return of 475 as solved, and stops an episode at 500.
+"""
+
+import numpy as np
+
+import tdlearn as td
+from tdlearn.tour import Chapter
+
+STEPS = 500_000
+
+
+def run(seeds: int = 6) -> Chapter:
+    runs = {
+        f"{bins} bins each": td.train_many(
+            td.QLearning(bins=bins),
+            "CartPole-v1",
+            seeds=seeds,
+            steps=STEPS,
+            evaluations=10,
+            eval_episodes=10,
+            progress=False,
+        )
+        for bins in (3, 8)
+    }
+    scores = {name: np.array([run.score for run in some], float) for name, some in runs.items()}
+    rng = np.random.default_rng(0)
+    at_random = td.evaluate(lambda _: rng.integers(2), "CartPole-v1").mean
+
+    chapter = Chapter(__doc__)
+    chapter.learning_curves("Return while learning", runs)
+    chapter.dots("Score of each run's chosen policy", scores)
+    fine, coarse = scores["8 bins each"], scores["3 bins each"]
+    chapter.exceeds("Score with 8 bins, less that of random pushes", fine, at_random)
+    chapter.exceeds("Score with 8 bins, less that with 3", fine, coarse)
+    chapter.equals("Score with 8 bins", fine, known=500, within=25)
+    return chapter
