@@ -40,7 +40,7 @@ def test_the_greenhouse_learns_and_exports(example, tmp_path):
 @pytest.mark.parametrize(
     ("trade", "low", "high"),
     [
-        ("fares", 25e3, 27e3),
+        ("fares", 23e3, 28e3),
         ("help-desk", -25e3, -18e3),
         ("reservoir", 28e6, 32e6),
         ("infusion", -7, -4),

@@ -57,13 +57,17 @@ def test_it_keeps_the_best_values_and_widens_each_gap_by_its_known_factor(muncha
     np.testing.assert_allclose([run.policy.q_values(s) for s in range(3)], expected, atol=0.3)
 
 
-def test_it_resumes_and_runs_many_seeds_with_the_same_bits(munchausen, tmp_path):
+def test_it_resumes_and_runs_many_seeds(munchausen, tmp_path):
     agent, env = small(munchausen), CHAIN.on("compiled")
     train(agent, env, 2000, seed=1, out=tmp_path, callback=lambda run: run.steps > 900)
     resumed = train(agent, env, 2000, seed=1, out=tmp_path, resume=True)
+    np.testing.assert_array_equal(
+        arrays(resumed.policy), arrays(train(agent, env, 2000, seed=1).policy)
+    )
     many = td.train_many(agent, env, seeds=2, steps=2000, evaluations=0, progress=False)
-    np.testing.assert_array_equal(arrays(many[1].policy), arrays(resumed.policy))
-    assert not np.array_equal(arrays(many[0].policy), arrays(resumed.policy))
+    # On an accelerator, seeds that share a program round differently.
+    other, same = (abs(arrays(run.policy) - arrays(resumed.policy)).mean() for run in many)
+    assert same < other / 10
 
 
 @pytest.mark.slow

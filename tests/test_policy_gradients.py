@@ -112,7 +112,8 @@ def test_acer_corrects_off_policy_samples_to_the_exact_gradient(truncation):
         current = dataclasses.replace(model, weights=weights)
         return agent.segment_loss(current, current, block, behaviour, None)[0]
 
-    gradient = jax.jit(jax.grad(loss))(model.weights)
+    with jax.default_matmul_precision("highest"):  # A GPU rounds its products otherwise.
+        gradient = jax.jit(jax.grad(loss))(model.weights)
     np.testing.assert_allclose(-24 * gradient["actor"]["values"], exact_gradient(), atol=1e-5)
     np.testing.assert_allclose(gradient["critic"]["values"], 0, atol=1e-6)
 
@@ -208,6 +209,15 @@ def test_implied_advantages_are_centred_in_each_branch():
     np.testing.assert_allclose(
         (policy.chances * implied_advantages(policy, 0.3)).sum(-1), 0, atol=1e-6
     )
+
+
+def test_the_bonus_pulls_back_only_what_outgrows_finite_bounds():
+    box = spaces.Box(np.float32([0, 0, -np.inf]), np.float32([9, 9, np.inf]))
+    mean, log_std = jnp.array([0.5, -3, 7]), jnp.array([-1.0, 1, 2])
+    policy = Distribution.of(Actions(box), mean, log_std, None)
+    slope = jax.grad(td.A2C(entropy_weight=0.1).bonus)(policy)
+    np.testing.assert_allclose(slope.mean, [0, 0.01 * 2 * 2, 0])
+    np.testing.assert_allclose(slope.log_std, [0.1, -0.1, 0.1], rtol=1e-6)
 
 
 def test_gae_worked_by_hand():

@@ -26,6 +26,7 @@ from tdlearn.spaces.task import Block, Task
 
 _RETURNS_REMEMBERED = 20_000
 _BEYOND_WEIGHT = 0.01
+_WIDEST_LOG_STD = -0.5  # About the spread of uniform actions.
 
 
 class GradientState(NamedTuple):
@@ -65,9 +66,7 @@ class Batch(NamedTuple):
 class PolicyGradient(RolloutAgent):
     """Samples from a policy network, and improves it with the help of a critic."""
 
-    activation: str = "tanh"
     max_grad_norm: Real = 0.5
-    widest: float = -0.5
     entropy_weight: Real = setting(0.01, scheduled(not_negative), "the bonus for a varied policy")
     value_weight: Real = setting(0.5, scheduled(not_negative), "what the critic's loss counts for")
     initial_std: Real = setting(
@@ -178,7 +177,7 @@ class PolicyGradient(RolloutAgent):
         Clipped actions are all worth the same, so nothing else would bring them back.
         """
         beyond = jnp.maximum(abs(policy.mean) - 1, 0) ** 2 * _BEYOND_WEIGHT
-        too_wide = 2 * self.entropy_weight * jnp.maximum(policy.log_std - self.widest, 0)
+        too_wide = 2 * self.entropy_weight * jnp.maximum(policy.log_std - _WIDEST_LOG_STD, 0)
         penalty = (policy.actions.bounded * (beyond + too_wide)).sum(axis=-1)
         return self.entropy_weight * policy.entropy() - penalty
 

@@ -47,7 +47,6 @@ class REINFORCE(PolicyGradient):
     default_rollout_steps: ClassVar[int] = 1024
 
     learning_rate: Real = Linear(5e-3, 0.0)
-    entropy_weight: Real = 0.0
     baseline: bool = setting(True, flag, "subtract a learned state value from each return")
     discount_steps: bool = setting(True, flag, "weigh step t by γᵗ, as the true gradient does")
 

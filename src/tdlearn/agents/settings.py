@@ -80,15 +80,12 @@ class Settings:
 
     def continuing(self, original: Self, from_log: bool, from_policy: bool) -> Self:
         """Resolved settings for a head start, which needs less random play than the defaults."""
-        given, values = self.settings(), {}
+        given = self.settings()
+        values: dict[str, Any] = {}
         if from_log and "warmup" in given and original.is_default("warmup"):
             values["warmup"] = 0
-        if (
-            from_policy
-            and isinstance(given.get("epsilon"), Linear)
-            and original.is_default("epsilon")
-        ):
-            line = given["epsilon"]
+        line = given.get("epsilon")
+        if from_policy and isinstance(line, Linear) and original.is_default("epsilon"):
             values["epsilon"] = dataclasses.replace(line, start=min(line.start, _CONTINUED_EPSILON))
         return self.with_values(values)
 

@@ -78,12 +78,10 @@ def train(
 
     if resume and "out" not in wanted:
         raise SettingError("--resume needs --out, the folder of the run to start or go on with.")
-    many = (
-        {"seeds": 1 if seeds is None else seeds, "executor": scheduler}
-        if scheduler or seeds is not None
-        else {}
-    )
-    _run(wanted, many | {"resume": resume, "progress": progress}, as_json)
+    keywords: dict[str, Any] = {"resume": resume, "progress": progress}
+    if scheduler or seeds is not None:
+        keywords |= {"seeds": 1 if seeds is None else seeds, "executor": scheduler}
+    _run(wanted, keywords, as_json)
 
 
 def resume(
@@ -101,20 +99,13 @@ def resume(
     from tdlearn.training import config as configs
     from tdlearn.training.folder import CONFIG_FILE
 
-    found = (
-        [folder / CONFIG_FILE]
-        if (folder / CONFIG_FILE).exists()
-        else sorted(folder.glob(f"seed-*/{CONFIG_FILE}"))
-    )
+    is_one_run = (folder / CONFIG_FILE).exists()
+    found = [folder / CONFIG_FILE] if is_one_run else sorted(folder.glob(f"seed-*/{CONFIG_FILE}"))
     if not found:
         raise FileError(f"There is no run in {folder}: it has no {CONFIG_FILE}.")
     wanted = configs.read(found[0]) | {"out": folder, "max_seconds": "none"}
     wanted |= common.given(steps=steps, max_seconds=max_seconds, workers=workers)
-    many = (
-        {}
-        if found[0].parent == folder
-        else {"seeds": configs.read_toml(folder / SEEDS_FILE).get("seeds")}
-    )
+    many = {} if is_one_run else {"seeds": configs.read_toml(folder / SEEDS_FILE).get("seeds")}
     _run(wanted, many | {"resume": True, "progress": progress}, as_json)
 
 

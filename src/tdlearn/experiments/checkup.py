@@ -27,6 +27,8 @@ from tdlearn.training.evaluation import DEFAULT_CAP
 
 _REPEATED_STEPS = 200
 _MOST_ROWS, _MOST_BINNED = 10**7, 6
+# tdlearn scales observations and actions itself.
+_NO_CONCERN = ("infinity", "symmetric and normalized", "unconventional shape")
 
 
 @dataclass(repr=False)
@@ -42,13 +44,10 @@ class Checkup:
     agents: list[str] = field(default_factory=list)
 
     def __repr__(self) -> str:
-        lines = [
-            f"{self.name}: {len(self.problems) or 'no'} "
-            f"problem{'s' * (len(self.problems) != 1)} found"
-        ]
-        lines += [f"  Problem: {text}" for text in self.problems] + [
-            f"  Note: {text}" for text in self.notes
-        ]
+        count = len(self.problems)
+        lines = [f"{self.name}: {count or 'no'} problem{'s' * (count != 1)} found"]
+        lines += [f"  Problem: {text}" for text in self.problems]
+        lines += [f"  Note: {text}" for text in self.notes]
         if self.steps_per_second:
             lines.append(f"Speed: {pages.shown(self.steps_per_second)} steps a second")
         if self.episodes:
@@ -68,13 +67,11 @@ def check(
     max_episode_steps: int | None = None,
 ) -> Checkup:
     """Run Gymnasium's checker, and then play at random for `episodes` or `max_seconds`."""
-    seeds = reset_seeds(
-        checks.whole(0)("seed", seed), Stream.PROBE, checks.whole(1)("episodes", episodes)
-    )
+    episodes = checks.whole(1)("episodes", episodes)
+    seeds = reset_seeds(checks.whole(0)("seed", seed), Stream.PROBE, episodes)
     max_seconds = checks.positive("max_seconds", max_seconds)
-    with Source(
-        env, checks.optional(checks.whole(1))("max_episode_steps", max_episode_steps)
-    ) as source:
+    limit = checks.optional(checks.whole(1))("max_episode_steps", max_episode_steps)
+    with Source(env, limit) as source:
         found = Checkup(source.label)
         try:
             task = Task(Observations(source.observation_space), Actions(source.action_space))
@@ -104,16 +101,10 @@ def _gymnasiums_checks(source: Source, found: Checkup, masked: bool) -> None:
             (found.notes if excused else found.problems).append(
                 f"Gymnasium's checker{', which ignores masks' * excused}: {error}"
             )
-    texts = (
-        str(one.message).removeprefix("\x1b[33mWARN: ").removesuffix("\x1b[0m") for one in caught
-    )
-    found.notes += dict.fromkeys(
-        text for text in texts if not any(word in text for word in _NO_CONCERN)
-    )
-
-
-# tdlearn scales observations and actions itself.
-_NO_CONCERN = ("infinity", "symmetric and normalized", "unconventional shape")
+    for warning in caught:
+        text = str(warning.message).removeprefix("\x1b[33mWARN: ").removesuffix("\x1b[0m")
+        if text not in found.notes and not any(word in text for word in _NO_CONCERN):
+            found.notes.append(text)
 
 
 def _raised_by_checker(error: Exception) -> bool:
@@ -167,9 +158,8 @@ class _Player:
                 if not returns and self._kinds.isdisjoint({"mask"}):
                     endless = self._steps >= cap or self._source.limit is None
                     (self._found.problems if endless else self._found.notes).append(
-                        f"No episode ended in {self._steps:,} steps of random "
-                        "play. Return truncated=True at a "
-                        "time limit, or give max_episode_steps. If it only "
+                        f"No episode ended in {self._steps:,} steps of random play. Return "
+                        "truncated=True at a time limit, or give max_episode_steps. If it only "
                         "needs longer, raise max_seconds."
                     )
                 break
@@ -185,10 +175,8 @@ class _Player:
         rng, seen, total = np.random.default_rng(seed), self._pool.reset([seed]), 0.0
         record, masked = [copy.deepcopy(seen.observations)] * keep, seen.masks is not None
         for step in range(cap):
-            if (
-                not self._inspect(seen, masked, f"At step {step} with seed {seed}")
-                or time.monotonic() > deadline
-            ):
+            where = f"At step {step} with seed {seed}"
+            if not self._inspect(seen, masked, where) or time.monotonic() > deadline:
                 break
             actions, began = self._task.random_actions(*seen, 1, rng), time.perf_counter()
             try:
@@ -197,25 +185,19 @@ class _Player:
                 raise
             except Exception as error:
                 allowed = " that its mask allows" * masked
-                raise EnvError(
-                    f"At step {step} with seed {seed}, the action "
-                    f"{actions[0]!r}{allowed} raised {error!r}."
-                ) from error
-            self._seconds += (time.perf_counter() - began) * (
-                step > 0 or not isinstance(self._source.first, JaxEnv)
-            )
+                problem = f"{where}, the action {actions[0]!r}{allowed} raised {error!r}."
+                raise EnvError(problem) from error
+            if step > 0 or not isinstance(self._source.first, JaxEnv):  # Leaves out compiling.
+                self._seconds += time.perf_counter() - began
             seen = result.reached
             reward = float(result.rewards[0])
-            self._steps = self._steps + 1
+            self._steps += 1
             if not abs(reward) <= LARGEST_REWARD:
                 self._note("reward", f"At step {step + 1} with seed {seed}, {bad_reward(reward)}.")
             total += reward
             record += [(copy.deepcopy(seen.observations), reward)] * keep
-            if (
-                result.terminated[0]
-                or result.truncated[0]
-                or step + 1 == self._source.imposed_limit
-            ):
+            ended = result.terminated[0] or result.truncated[0]
+            if ended or step + 1 == self._source.imposed_limit:
                 self._inspect_values(seen, f"At the end of the episode with seed {seed}")
                 return total, True, record
         return total, False, record
@@ -241,14 +223,11 @@ class _Player:
             self._note("finite", f"{where}, {fault[1]}.")
         for leaf in nesting.leaves(observations.space):
             value, space = np.asarray(leaf.of(seen.observations)[0]), leaf.space
-            low, high = (
-                (0, 1)
-                if isinstance(space, gym.spaces.MultiBinary)
-                else (getattr(space, "low", -np.inf), getattr(space, "high", np.inf))
-            )
-            value = (
-                value.astype(space.dtype) if value.dtype.kind == "f" == space.dtype.kind else value
-            )
+            low, high = getattr(space, "low", -np.inf), getattr(space, "high", np.inf)
+            if isinstance(space, gym.spaces.MultiBinary):
+                low, high = 0, 1
+            if value.dtype.kind == "f" == space.dtype.kind:
+                value = value.astype(space.dtype)
             if ((value < low) | (value > high)).any():
                 self._note(
                     leaf.name,

@@ -22,6 +22,7 @@ from tdlearn.training.run import Run
 
 SEEDS_FILE = "seeds.toml"
 _MOST_SEEDS = 100_000
+_NO_FILES = {"out": None, "resume": False, "checkpoint_every": None, "tensorboard": False}
 
 
 class FailedRunsError(Error):
@@ -50,19 +51,11 @@ def train_many(
     seeds, out = seed_list(seeds, keywords["seed"]), keywords["out"]
     label = check_job(Job(agent, env, keywords))
     paths = [out and RunFolder(out, False).path / f"seed-{seed}" for seed in seeds]
-    if executor is None:
-        jobs = [
-            Job(agent, env, keywords | {"seed": s, "out": p})
-            for s, p in zip(seeds, paths, strict=True)
-        ]
-    else:  # Its workers may not share our disk, so the runs are written here.
-        remote = keywords | {
-            "out": None,
-            "resume": False,
-            "checkpoint_every": None,
-            "tensorboard": False,
-        }
-        jobs = [Job(agent, env, remote | {"seed": seed}) for seed in seeds]
+    jobs = []
+    for seed, path in zip(seeds, paths, strict=True):
+        # An executor's workers may not share our disk, so their runs are written here.
+        files = {"out": path} if executor is None else _NO_FILES
+        jobs.append(Job(agent, env, keywords | files | {"seed": seed}))
     for job, path in zip(jobs, paths, strict=True):
         if path and (path / CONFIG_FILE).exists():
             _check_reusable(job, path, keywords["resume"], executor)
@@ -70,13 +63,8 @@ def train_many(
     if out is not None:
         _note_seeds(Path(out).expanduser() / SEEDS_FILE, seeds, agent)
     folders = [None] * len(jobs) if executor is None else paths
-    outcomes = dict(
-        zip(
-            seeds,
-            run_recorded(jobs, folders, executor, f"{type(agent).__name__} on {label}", progress),
-            strict=True,
-        )
-    )
+    title = f"{type(agent).__name__} on {label}"
+    outcomes = dict(zip(seeds, run_recorded(jobs, folders, executor, title, progress), strict=True))
     runs = {seed: run for seed, run in outcomes.items() if isinstance(run, Run)}
     if len(runs) < len(seeds):
         raise FailedRunsError(

@@ -24,6 +24,8 @@ _IDLE_SECONDS = 120  # Processes wait this long for more work, with their compil
 
 def run_jobs(jobs: Sequence[Job], executor: Any) -> Iterator[tuple[int, Outcome]]:
     """Each job's place and outcome, as they finish. A failure does not stop the others."""
+    if not jobs:
+        return
     if executor is not None:
         with _connected(executor) as remote:
             yield from _gathered(

@@ -29,12 +29,8 @@ def job_fingerprint(job: Job) -> str:
         if isinstance(value, str) and is_env:
             return value if not naming.is_file_reference(value) else None, naming.env(value)
         if isinstance(value, str | os.PathLike):
-            path = Path(value)
-            return (
-                (path / POLICY_FILE if path.is_dir() else path).read_bytes()
-                if path.exists()
-                else None
-            )
+            path = Path(value, POLICY_FILE) if Path(value).is_dir() else Path(value)
+            return path.read_bytes() if path.exists() else None
         return value
 
     keywords = {
@@ -55,9 +51,7 @@ def run_recorded(
     outcomes: list[Any] = list(map(_recorded, jobs, folders, marks))
     wanted = [index for index, run in enumerate(outcomes) if run is None]
     with Tally(title, len(jobs), len(jobs) - len(wanted), progress) as tally:
-        for place, outcome in (
-            run_jobs([jobs[index] for index in wanted], executor) if wanted else ()
-        ):
+        for place, outcome in run_jobs([jobs[index] for index in wanted], executor):
             index = wanted[place]
             if isinstance(outcome, Run) and (folder := folders[index]):
                 outcome = _record(jobs[index], outcome, folder, marks[index])
@@ -74,9 +68,8 @@ def _record(job: Job, run: Run, path: Path, mark: Any) -> Run:
         folder.save_policy(run.policy)
         run.last_policy.save(folder.path / LAST_POLICY_FILE)
         folder.save_history(run.history)
-        folder.save_result(
-            run.summary() | {"fingerprint": mark}
-        )  # Last, as it marks the folder whole.
+        # Last, as it marks the folder whole.
+        folder.save_result(run.summary() | {"fingerprint": mark})
     return dataclasses.replace(run, out=folder.path)
 
 

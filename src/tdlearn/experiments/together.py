@@ -10,6 +10,8 @@ from tdlearn.runners.lockstep import Lockstep, room_for
 from tdlearn.training.launch import launched
 from tdlearn.training.supervisor import Supervisor
 
+_SECONDS_FOR_A_SEED = 0.003  # Ten times what the host spends on each seed after a stretch.
+
 
 def run_together(jobs: Sequence[Job]) -> list[Outcome]:
     """The jobs differ only in their seeds and folders. As many go at once as memory allows."""
@@ -40,6 +42,8 @@ def _drive(runs: dict[int, Any]) -> dict[int, Outcome]:
     if not going:
         return outcomes
     places, lockstep = list(going), Lockstep([run.runner for run in going.values()])
+    for run in going.values():
+        run.stretch_seconds += _SECONDS_FOR_A_SEED * len(going)
 
     def for_each(act: Callable[[int, Any], Any]) -> None:
         for index, run in list(going.items()):

@@ -96,10 +96,9 @@ def tune(
         keywords: Further ones for `td.train`.
     """
     optuna = needed("optuna", "tune", "Tuning")
-    trials, seeds, final_seeds = (
-        checks.whole(1, 100_000)(*one)
-        for one in (("trials", trials), ("seeds", seeds), ("final_seeds", final_seeds))
-    )
+    count = checks.whole(1, 100_000)
+    trials, seeds = count("trials", trials), count("seeds", seeds)
+    final_seeds = count("final_seeds", final_seeds)
     at_once = checks.whole(1)("at_once", at_once or (loky.cpu_count() if executor is None else 8))
     job = Job(agent, env, scoring_keywords(keywords, "last") | {"steps": steps})
     check_job(job)
@@ -123,16 +122,8 @@ def tune(
     winner = search.agent_with(settings)
     fresh = range(_FRESH_FROM, _FRESH_FROM + final_seeds)
     agents = {"tuned": winner, "given": agent}
-    comparison = compare(
-        agents,
-        [env],
-        seeds=fresh,
-        steps=steps,
-        out=folder,
-        executor=executor,
-        progress=progress,
-        **keywords,
-    )
+    where = {"out": folder, "executor": executor, "progress": progress}
+    comparison = compare(agents, [env], seeds=fresh, steps=steps, **keywords | where)
     if folder:
         options = Options.among(job.keywords, comparison.steps)
         text = config.to_toml(
@@ -152,11 +143,8 @@ class _Search:
     progress: bool
 
     def ended(self) -> list[Any]:
-        return [
-            t
-            for t in self.study.trials
-            if t.state.is_finished() and not t.user_attrs.get("broken_off")
-        ]
+        finished = [trial for trial in self.study.trials if trial.state.is_finished()]
+        return [trial for trial in finished if not trial.user_attrs.get("broken_off")]
 
     def agent_with(self, settings: dict[str, Any]) -> Any:
         return type(self.job.agent)(**self.job.agent.settings() | settings)
@@ -169,18 +157,12 @@ class _Search:
             trial = self.study.ask()
             going[trial] = self.agent_with({} if first and place == 0 else self.suggest(trial)), []
         for seed in range(seeds):
-            trials = list(going)
-            jobs = [
-                Job(going[trial][0], self.job.env, self.job.keywords | {"seed": seed})
-                for trial in trials
-            ]
-            for place, outcome in (
-                sorted(run_jobs(jobs, self.executor), key=lambda pair: pair[0]) if jobs else ()
-            ):
-                if self._ends(
-                    trials[place], going[trials[place]][1], outcome, last=seed == seeds - 1
-                ):
-                    del going[trials[place]]
+            trials, keywords = list(going), self.job.keywords | {"seed": seed}
+            jobs = [Job(agent, self.job.env, keywords) for agent, _ in going.values()]
+            outcomes = dict(run_jobs(jobs, self.executor))
+            for place, trial in enumerate(trials):
+                if self._ends(trial, going[trial][1], outcomes[place], last=seed == seeds - 1):
+                    del going[trial]
 
     def best_settings(self) -> dict[str, Any]:
         if not any(trial.state.name == "COMPLETE" for trial in self.study.trials):

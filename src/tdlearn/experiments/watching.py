@@ -40,11 +40,9 @@ def watch(
     if out is not None and Path(out).suffix.lower() not in (".gif", ".mp4"):
         checks.refuse("out", str(out), "a .gif or .mp4 file")
     with contextlib.ExitStack() as stack:
-        drawing = (
-            env
-            if isinstance(env, gym.Env)
-            else stack.enter_context(_drawing(env, max_episode_steps))
-        )
+        drawing = env
+        if not isinstance(env, gym.Env):
+            drawing = stack.enter_context(_drawing(env, max_episode_steps))
         if drawing.render_mode != "rgb_array":
             raise _cannot_draw(drawing.unwrapped)
         rate = drawing.metadata.get("render_fps", 30)
@@ -56,12 +54,10 @@ def watch(
 def _drawing(env: Any, limit: int | None) -> gym.Env[Any, Any]:
     env, mode = naming.env(env) if isinstance(env, str) else env, {"render_mode": "rgb_array"}
     if isinstance(env, naming.NamedEnv):
-        maker = naming.find_in_file(env.name) if naming.is_file_reference(env.name) else None
-        takes_mode = (
-            env.name in gym.registry and not atari.is_atari(env.name)
-            if maker is None
-            else _takes_mode(maker)
-        )
+        if naming.is_file_reference(env.name):
+            takes_mode = _takes_mode(naming.find_in_file(env.name))
+        else:
+            takes_mode = env.name in gym.registry and not atari.is_atari(env.name)
         made = type(env)(env.name, env.arguments | (mode if takes_mode else {})).make(limit)
     else:
         made = env(**mode if _takes_mode(env) else {}) if callable(env) else env

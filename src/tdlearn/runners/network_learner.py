@@ -171,9 +171,8 @@ class NetworkLearner(Learner):
         )
         if self._carries:
             # A filler step only resets, so the episode starts after it.
-            starting = np.logical_or(terminated, truncated) | (
-                valid is not None and np.logical_not(valid)
-            )
+            starting = np.logical_or(terminated, truncated)
+            starting |= False if valid is None else np.logical_not(valid)
             self._next_carry = restarted(starting, self._first_carries, self._next_carry, np)
         self._carry = self._next_carry
         self._acted_on = self._acted_on_one = _NOTHING
@@ -201,9 +200,8 @@ class NetworkLearner(Learner):
         self._engine: Any = None  # Frees any earlier replay first.
         self._engine = Engine(self.agent, program, self._seed, self._head_start)
         self._recorder = Recorder(self._task, self._engine.block)
-        self._carry = self._next_carry = self._first_carries = jax.device_get(
-            program.first_carries()
-        )
+        self._first_carries = jax.device_get(program.first_carries())
+        self._carry = self._next_carry = self._first_carries
         self._carries = bool(jax.tree.leaves(self._carry))
         self._acted_on = self._acted_on_one = _NOTHING
 

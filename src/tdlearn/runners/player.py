@@ -42,13 +42,13 @@ class Player:
         return self._pool.saved()
 
     def load(self, stepper: Stepper, saved: Any, seed: int) -> None:
-        if saved is not None:
-            return self._place(stepper, self._pool.restore(saved))
-        for lane in stepper.lanes:
-            stepper.cut(lane)
-        return self._place(
-            stepper, self._pool.reset(resumed_seeds(seed, stepper.steps, len(stepper.lanes)))
-        )
+        if saved is None:
+            for lane in stepper.lanes:
+                stepper.cut(lane)
+            seen = self._pool.reset(resumed_seeds(seed, stepper.steps, len(stepper.lanes)))
+        else:
+            seen = self._pool.restore(saved)
+        self._place(stepper, seen)
 
     def _place(self, stepper: Stepper, seen: Seen) -> None:
         for lane, shown in zip(stepper.lanes, seen.each(self._space), strict=True):

@@ -24,21 +24,16 @@ def restored(tree: Any, arrays: Saved) -> Any:
     def restore(path: Any, leaf: Array) -> Array:
         stored, like = arrays[LARGE][_name(path)], _plain(leaf)
         large = like.nbytes > PIECE_BYTES
-        shape = (
-            (len(like), *stored.shape[1:])
-            if large and stored.shape[0] < len(like)
-            else stored.shape
-        )
+        trimmed = large and stored.shape[0] < len(like)
+        shape = (len(like), *stored.shape[1:]) if trimmed else stored.shape
         if (shape, stored.dtype) != (like.shape, like.dtype):
             raise ValueError(
                 f"{_name(path)} is {stored.dtype}{stored.shape}, not {like.dtype}{like.shape}"
             )
+        if like is not leaf:
+            return jax.random.wrap_key_data(stored, impl=jax.random.key_impl(leaf))
         if not large:
-            return (
-                jnp.array(stored)
-                if like is leaf
-                else jax.random.wrap_key_data(stored, impl=jax.random.key_impl(leaf))
-            )
+            return jnp.array(stored)
         leaf, start = _cleared(leaf), 0
         for piece in stored.pieces() if isinstance(stored, OnDisk) else [stored]:
             leaf = _written(leaf, piece, start).block_until_ready()

@@ -52,9 +52,9 @@ def to_toml(
             config[key] = str(Path(given).resolve())
         elif given is not None:
             config[key] = spelling.python_object(given)
-    config |= spelled(options.as_dict()) | (
-        {"first_steps": first_steps} if first_steps != options.steps else {}
-    )
+    config |= spelled(options.as_dict())
+    if first_steps != options.steps:
+        config["first_steps"] = first_steps
     return tomli_w.dumps(config | {"settings": spelled(agent.settings())}, indent=2)
 
 

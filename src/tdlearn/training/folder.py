@@ -94,10 +94,8 @@ class RunFolder:
             ) from error
 
     def _check_free(self) -> None:
-        if any(
-            (self.path / name).exists()
-            for name in (CONFIG_FILE, METRICS_FILE, POLICY_FILE, CHECKPOINT_FILE)
-        ):
+        files = CONFIG_FILE, METRICS_FILE, POLICY_FILE, CHECKPOINT_FILE
+        if any((self.path / name).exists() for name in files):
             raise FileError(
                 f"{self.path} already holds a run, and a run is never overwritten. Choose a new "
                 "folder, or go on with that run by resume=True or --resume."
@@ -108,13 +106,10 @@ def read_history(folder: Path) -> History:
     path = folder / METRICS_FILE
     try:
         names, *rows = csv.reader(path.read_text("utf-8-sig").splitlines())
-        table = np.array([[float(cell or "nan") for cell in row] for row in rows if row]).reshape(
-            -1, len(names)
-        )
-        columns = dict(zip(names, table.T, strict=True))
-        return History(
-            columns | {n: columns[n].astype(np.int64) for n in ("step", "updates", "episodes")}
-        )
+        table = np.array([[float(cell or "nan") for cell in row] for row in rows if row])
+        columns = dict(zip(names, table.reshape(-1, len(names)).T, strict=True))
+        counts = {name: columns[name].astype(np.int64) for name in ("step", "updates", "episodes")}
+        return History(columns | counts)
     except OSError as error:
         raise FileError(
             f"{folder} is not a run folder: cannot read {METRICS_FILE} ({error.strerror})."

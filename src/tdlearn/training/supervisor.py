@@ -22,7 +22,6 @@ from tdlearn.training.run import Run
 from tdlearn.training.scores import Evaluation
 from tdlearn.training.selection import Selector
 
-_SECONDS_A_STRETCH = 0.2  # Short enough for a live bar and a prompt Ctrl-C.
 _MOST_GROWTH = 16  # Early blocks are quick, as they make no updates.
 
 
@@ -41,6 +40,7 @@ class Supervisor:
     display: Progress
     callback: Callable[[Run], bool | None] | None
     began: float
+    stretch_seconds: float = 0.2  # Short enough for a live bar and a prompt Ctrl-C.
 
     def __post_init__(self) -> None:
         scores = ["evaluation"] + ["suboptimality"] * bool(self.suboptimality)
@@ -68,7 +68,9 @@ class Supervisor:
 
     def take(self, stretch: Stretch) -> None:
         blocks, seconds = len(stretch.steps), time.perf_counter() - self._asked_at
-        self._pace = max(1, min(_MOST_GROWTH * blocks, int(blocks * _SECONDS_A_STRETCH / seconds)))
+        self._pace = max(
+            1, min(_MOST_GROWTH * blocks, int(blocks * self.stretch_seconds / seconds))
+        )
         self._updates += int(stretch.metrics["updates"].sum())
         self._ledger.add(stretch, self._seconds())
 
