@@ -142,7 +142,7 @@ class Catch(td.JaxEnv):
     ids=["dqn", "ppo"],
 )
 def test_a_picture_game_is_learned_from_pixels(agent, tmp_path):
-    train(agent, Catch(), 15_000, out=tmp_path)
+    train(agent, Catch(), 30_000, out=tmp_path)
     policy = td.load(tmp_path)
     assert any("conv0" in name for name in policy.contents()[1])
     assert td.evaluate(policy, Catch()).mean == 1  # Chance catches one ball in five.

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tdlearn as td
-from tdlearn.epochs import run_updates, shuffled
+from tdlearn.agents.bursts import burst
+from tdlearn.epochs import shuffled
 from tdlearn.priorities import Priorities
 from tdlearn.replay import Replay
 from tdlearn.spaces.actions import Actions
@@ -82,8 +83,16 @@ def test_a_segment_is_one_environments_steps_in_one_block():
 @pytest.mark.parametrize("batch", [8, 400], ids=["one group", "several groups"])
 @pytest.mark.parametrize("count", [0, 3, 7])
 def test_exactly_the_first_batches_are_used_in_order(batch, count):
-    draws = jnp.arange(1, 8)[:, None] * jnp.ones(batch, int)
-    digits = run_updates(lambda _, d: d, lambda _, so_far, d: 10 * so_far + d[0], 0, draws, count)
+    replay, agent = filled([0], [[GOES_ON] * 2]), td.DQN(discount=0.9)
+    draws, zeros = (jnp.zeros((7, batch), jnp.uint32), jnp.arange(1, 8)), jnp.zeros(batch)
+
+    def update(so_far, digit):
+        return 10 * so_far + digit, zeros, zeros
+
+    _, digits, metrics = burst(
+        agent, replay, lambda _, __, digit: digit, update, 0, draws, {"updates": count}
+    )
+    assert metrics["updates"] == count
     assert digits == int("01234567"[: count + 1])
 
 

@@ -10,10 +10,13 @@ import numpy as np
 import pytest
 
 import tdlearn as td
+from tdlearn.agents import AGENTS
 from tdlearn.training import config
 
 pytestmark = pytest.mark.slow
 FIRST_SEED = 100
+EXAMPLES = Path(__file__).parent.parent / "examples"
+MUNCHAUSEN = f"{EXAMPLES}/munchausen.py:MunchausenDQN"
 
 
 def in_raw_units(name):
@@ -79,6 +82,12 @@ GOALS = {
     "pets-pendulum": Goal(td.PETS(), "Pendulum-v1", 2000, -250, episodes=20),
     "q-learning-cartpole": Goal(td.QLearning(), "CartPole-v1", 2_000_000, 475),
     "q-learning-taxi": Goal(td.QLearning(), "Taxi-v4", 2_000_000, 7.5, 5, episodes=1000),
+    "munchausen-cartpole": Goal(config.find_agent(MUNCHAUSEN)(), "CartPole-v1", 100_000, 475),
+}
+GOALS |= {
+    f"{name}-taxi": Goal(config.find_agent(name)(), "Taxi-v4", 2_000_000, 7, episodes=1000)
+    for name, (module, *_) in AGENTS.items()
+    if module == "tabular" and name != "q-learning"
 }
 
 
@@ -99,9 +108,7 @@ def test_on_defaults(name):
 
 
 def test_rainbow_solves_mountain_car():
-    given = config.train_arguments(
-        config.read(Path(__file__).parent.parent / "examples/rainbow-mountain-car.toml")
-    )
+    given = config.train_arguments(config.read(EXAMPLES / "rainbow-mountain-car.toml"))
     check(
         "rainbow-mountain-car",
         Goal(given["agent"], given["env"], given["steps"], -120, 2, 3),

@@ -16,10 +16,10 @@ from tdlearn.tour import Chapter, guide
         ("gridworld", 2, [0, 1, 2, 3]),
         ("random-walk", 30, [3]),
         ("cliff", 10, [0, 2]),
-        ("binned-cartpole", 3, [0]),
+        ("binned-cartpole", 3, [2, 3]),
         ("dyna", 8, [0, 1]),
-        ("baseline", 10, [0]),
-        pytest.param("dqn-parts", 20, [0], marks=pytest.mark.slow),
+        ("baseline", 30, [0]),
+        pytest.param("dqn-parts", 40, [0], marks=pytest.mark.slow),
         pytest.param("replayed-gradients", 20, [1, 3], marks=pytest.mark.slow),
     ],
 )
@@ -29,6 +29,7 @@ def test_a_chapter_finds_its_known_answers(name, seeds, rows, tmp_path):
     page = (tmp_path / "tour.html").read_text("utf-8")
     assert page.count("<svg") == 1
     assert "def run(" in page
+    assert "<image" not in page  # The page forbids itself to load any.
 
 
 @pytest.mark.parametrize("name", guide.SCRIPTS)

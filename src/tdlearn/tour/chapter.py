@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.colors import LinearSegmentedColormap
 from numpy.typing import ArrayLike
 
 from tdlearn import pages
@@ -15,6 +16,7 @@ from tdlearn.training import plots
 from tdlearn.training.run import Run
 
 _HEADER = ["Result", "Measured (95% interval)", "Known", "Verdict"]
+_SHADES = LinearSegmentedColormap.from_list("", ["white", "#8fbfe6"]).with_extremes(bad="#57606a")
 
 
 class Result(NamedTuple):
@@ -77,10 +79,12 @@ class Chapter:
         """Draw a table of shaded cells, with a text in each. NaN is a wall."""
 
         def draw(axes: Any) -> None:
-            axes.imshow(shades, cmap="Blues", alpha=0.45)
+            axes.pcolormesh(shades, cmap=_SHADES, edgecolors="#d8dee4", linewidth=0.5)
             for (row, column), text in np.ndenumerate(texts):
-                axes.text(column, row, text, ha="center", va="center")
-            axes.set(title=title, xticks=[], yticks=[], facecolor="#57606a")
+                axes.text(column + 0.5, row + 0.5, text, ha="center", va="center")
+            axes.set(title=title, aspect="equal")
+            axes.invert_yaxis()
+            axes.set_axis_off()
 
         self._panels.append(draw)
 

@@ -83,7 +83,7 @@ def _preface(chapters: list[Chapter], seconds: float) -> list[str]:
         f"{', '.join(f'{count} × {verdict}' for verdict, count in verdicts.most_common())}.",
         "Figures and curves are means over seeds, with 95% intervals. A verdict follows from its "
         "interval alone, so about one in twenty may be down to luck.",
-        "To change a chapter, get the scripts with `tdlearn tour --copy chapters`, edit one, and "
-        "run it with `tdlearn tour chapters/cliff.py`.",
+        "To change a chapter, get the scripts with “tdlearn tour --copy chapters”, edit one, and "
+        "run it with “tdlearn tour chapters/cliff.py”.",
     ]
     return [pages.element("p", paragraph) for paragraph in paragraphs]

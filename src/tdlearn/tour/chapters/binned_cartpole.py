@@ -10,10 +10,10 @@ import numpy as np
 import tdlearn as td
 from tdlearn.tour import Chapter
 
-STEPS = 500_000
+STEPS = 800_000
 
 
-def run(seeds: int = 6) -> Chapter:
+def run(seeds: int = 10) -> Chapter:
     runs = {
         f"{bins} bins each": td.train_many(
             td.QLearning(bins=bins),
@@ -33,8 +33,7 @@ def run(seeds: int = 6) -> Chapter:
     chapter = Chapter(__doc__)
     chapter.learning_curves("Return while learning", runs)
     chapter.dots("Score of each run's chosen policy", scores)
-    fine, coarse = scores["8 bins each"], scores["3 bins each"]
-    chapter.exceeds("Score with 8 bins, less that of random pushes", fine, at_random)
-    chapter.exceeds("Score with 8 bins, less that with 3", fine, coarse)
-    chapter.equals("Score with 8 bins", fine, known=500, within=25)
+    for name, sample in scores.items():
+        chapter.exceeds(f"Score with {name}, less that of random pushes", sample, at_random)
+        chapter.equals(f"Score with {name}", sample, known=500, within=25)
     return chapter

@@ -11,14 +11,15 @@ import numpy as np
 import tdlearn as td
 from tdlearn.tour import Chapter
 
-EPSILON, STEPS = 0.1, 20_000
+EPSILON, STEPS, EPISODES = 0.1, 25_000, np.arange(0, 501, 20)
 MOVES = {"up": (-1, 0, "↑"), "right": (0, 1, "→"), "down": (1, 0, "↓"), "left": (0, -1, "←")}
 
 
-def late_return(run: td.Run) -> float:
-    """The mean over the training episodes of a run's second half."""
-    episodes = np.diff(run.history["episodes"], prepend=0) * (run.history["step"] > STEPS / 2)
-    return np.nansum(run.history["episode_return"] * episodes) / episodes.sum()
+def returns_by_episode(run: td.Run) -> np.ndarray:
+    """The mean return from each of EPISODES to the next. A history has rows by steps."""
+    episodes = run.history["episodes"]
+    totals = np.nancumsum(run.history["episode_return"] * np.diff(episodes, prepend=0))
+    return np.diff(np.interp(EPISODES, np.append(0, episodes), np.append(0, totals))) / 20
 
 
 def draw_path(chapter: Chapter, title: str, policy: td.Policy) -> None:
@@ -44,17 +45,20 @@ def run(seeds: int = 100) -> Chapter:
             "SARSA": td.SARSA(epsilon=EPSILON, learning_rate=0.5),
         }.items()
     }
-    late = {name: [late_return(run) for run in some] for name, some in runs.items()}
+    curves = {name: np.array(list(map(returns_by_episode, some))) for name, some in runs.items()}
+    late = {name: curve[:, -10:].mean(axis=1) for name, curve in curves.items()}
     greedy = [td.policy_values(cliff, run.policy)[start] for run in runs["Q-learning"]]
-    # The model says exactly what the optimal path earns when a tenth of the moves are random.
-    on_the_edge = (1 - EPSILON) * np.eye(4)[td.solve(cliff).q_values.argmax(axis=1)] + EPSILON / 4
+    # The model says exactly what optimal moves earn when a tenth of all moves are random.
+    solution = td.solve(cliff)
+    is_best = np.isclose(solution.q_values, solution.values[:, None])
+    on_the_edge = (1 - EPSILON) * is_best / is_best.sum(axis=1, keepdims=True) + EPSILON / 4
     exact = td.policy_values(cliff, on_the_edge)[start]
 
     chapter = Chapter(__doc__)
-    chapter.learning_curves("Return while learning", runs, ylim=(-100, 0))
+    chapter.curves("Return while learning", EPISODES[1:], curves, xlabel="episodes", ylim=(-100, 0))
     for name, some in runs.items():
         draw_path(chapter, f"{name}'s greedy path, first seed", some[0].policy)
     chapter.equals("Return of Q-learning's greedy policy", greedy, known=-13)
-    chapter.equals("Q-learning's return while it explores", late["Q-learning"], exact, within=1)
-    chapter.exceeds("SARSA's less Q-learning's, while exploring", late["SARSA"], late["Q-learning"])
+    chapter.equals("Its return in episodes 300 to 500", late["Q-learning"], exact, within=1)
+    chapter.exceeds("SARSA's return there, less Q-learning's", late["SARSA"], late["Q-learning"])
     return chapter

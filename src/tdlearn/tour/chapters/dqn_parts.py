@@ -33,7 +33,7 @@ def overestimate(policy: Any) -> float:
     return policy.q_values([0.0, 0.0, 0.0, 0.0]).max() - earned
 
 
-def run(seeds: int = 20) -> Chapter:
+def run(seeds: int = 40) -> Chapter:
     runs = {
         name: td.train_many(
             td.DQN(discount=DISCOUNT, **PLAIN | change),

@@ -3,6 +3,8 @@
 A walker starts in the middle of five states, and steps left or right at random. Leaving on the
 right pays 1, so the true values are 1/6 to 5/6. Monte Carlo waits for each episode's outcome, and
 TD learns from its own next guess. In Sutton and Barto's example 6.2, TD's error falls faster.
+
+With a constant step size, TD never settles, and its outer values overshoot a little on average.
 """
 
 import numpy as np
