@@ -24,6 +24,11 @@ else:
 
 if name == "PPO":
     theirs |= {"n_steps": ours["rollout_length"], "n_epochs": ours["epochs"]}
+    # Their other agents have ReLU layers already.
+    if library.__name__ == "sbx":
+        theirs["policy_kwargs"]["activation_fn"] = importlib.import_module("flax.linen").relu
+    else:
+        theirs["policy_kwargs"]["activation_fn"] = importlib.import_module("torch.nn").ReLU
 else:
     theirs |= {
         "buffer_size": ours["replay_size"],

@@ -15,7 +15,7 @@ if work["agent"] == "PPO":
         "num_steps": ours["rollout_length"],
         "num_epochs": ours["epochs"],
         "num_minibatches": ours["rollout_length"] * num_envs // ours["batch_size"],
-        "agent_kwargs": {"activation": "tanh", "hidden_layer_sizes": ours["hidden"]},
+        "agent_kwargs": {"activation": "relu", "hidden_layer_sizes": ours["hidden"]},
     }
 else:
     assert ours["update_every"] == num_envs, "Rejax updates once a step of all environments"

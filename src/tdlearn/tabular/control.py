@@ -20,7 +20,6 @@ from tdlearn.tabular.core import (
     epsilon_greedy,
     expected_value,
     move,
-    near_best,
     uniform,
 )
 
@@ -40,12 +39,8 @@ class QLearning(NamedTuple):
     """B = max Q(s', ·) (Watkins, 1989)."""
 
     def learn(self, table: Table, rates: Rates, step: Step) -> int:
-        best = best_value(table.q, table.allowed, step.reached)
-        back_up(table.q, table.visits, rates, step, best)
-        # The same maximum serves the next action, unless the update may have changed it.
-        if step.ended or step.reached == step.state:
-            return NO_ACTION
-        return near_best(table, rates, step.reached, best)
+        q_learning(table, rates, step)
+        return NO_ACTION
 
 
 class Sarsa(NamedTuple):

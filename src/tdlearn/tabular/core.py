@@ -106,14 +106,10 @@ def at_least(table: Table, q: np.ndarray, state: int, least: float) -> int:
 @compiled
 def epsilon_greedy(table: Table, rates: Rates, state: int) -> int:
     """Any allowed action with probability ε, and otherwise any of the best."""
-    return near_best(table, rates, state, best_value(table.q, table.allowed, state))
-
-
-@compiled
-def near_best(table: Table, rates: Rates, state: int, best: float) -> int:
-    """`epsilon_greedy`, where the state's best value is already known."""
     explores = uniform(table.random) < rates.epsilon
-    return at_least(table, table.q, state, -np.inf if explores else best)
+    return at_least(
+        table, table.q, state, -np.inf if explores else best_value(table.q, table.allowed, state)
+    )
 
 
 @compiled
