@@ -7,7 +7,7 @@ BIN = $(VENV)/bin
 demo: $(VENV)/installed
 	$(BIN)/tdlearn train dqn CartPole-v1
 
-# Most of the time goes to compiling, which a lower level halves.
+# Most of the time goes to compiling, which a lower level shortens.
 test: lint
 	XLA_FLAGS=--xla_backend_optimization_level=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=loadgroup
 

@@ -19,7 +19,7 @@ from tdlearn.cli.tour import tour
 from tdlearn.cli.train import resume, train
 from tdlearn.errors import Error
 
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+_OBJECTS_BETWEEN_COLLECTIONS = 5000
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for _command in (train, resume, evaluate, solve, check, watch, report, export, compare, tune, tour):
