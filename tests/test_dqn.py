@@ -36,7 +36,7 @@ VARIANTS = {
     "raw units": {
         "normalize_rewards": False,
         "normalize_observations": False,
-        "learning_rate": 0.01,
+        "learning_rate": td.Linear(0.01, 0),
     },
     "own parts": {
         "network": own_network,

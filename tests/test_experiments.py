@@ -272,6 +272,8 @@ def test_fingerprints_see_closures_and_are_the_same_in_another_process():
     assert fingerprint(CHAIN.on("host")) != fingerprint(
         type(CHAIN)(CHAIN.moves, CHAIN.rewards, 5).on("host")
     )
+    shared = frozenset("ab")
+    assert fingerprint(shared, shared) == fingerprint(shared, frozenset("ba"))
     code = (
         "import optax, tdlearn as td; from toys import CHAIN\n"
         "from tdlearn.experiments.fingerprints import fingerprint\n"

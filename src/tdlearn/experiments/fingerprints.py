@@ -75,6 +75,8 @@ def _pieces(thing: Any, seen: dict[int, Any]) -> Iterator[str | bytes]:
         yield f"{len(thing)} items"
         for item in thing:
             yield from _pieces(item, seen)
+    elif isinstance(thing, frozenset):  # Python shares equal ones as it sees fit.
+        yield from _pieces(_parts(thing), seen)
     elif id(thing) in seen:
         yield f"again {seen[id(thing)][0]}"
     else:
