@@ -1,4 +1,4 @@
-"""A pump holds a made-up drug at its target level. A tuned controller is the yardstick."""
+"""A pump holds a made-up drug at its target level. A model-based rule is the yardstick."""
 
 import gymnasium as gym
 import numpy as np

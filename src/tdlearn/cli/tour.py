@@ -21,7 +21,7 @@ def tour(
     progress: common.Progress = True,
     as_json: common.Json = False,
 ) -> None:
-    """Reproduce the classic results, on one illustrated page. It takes about five minutes."""
+    """Reproduce the classic results, on one illustrated page. It takes about four minutes."""
     from tdlearn.tour.guide import copy_scripts, page_path, take_tour
 
     if copy is not None:
