@@ -175,6 +175,9 @@ def diverged(steps: int) -> DivergenceError:
 
 
 def compiler_options(task: Task) -> dict[str, Any]:
+    if jax.default_backend() == "gpu":
+        # With XLA's Triton products, SAC's weights grow without bound (JAX 0.11.2, on an H100).
+        return {"xla_gpu_enable_triton_gemm": False}
     if jax.default_backend() != "cpu":
         return {}
     # Convolutions need their barriers to stand until loops have been fused.
