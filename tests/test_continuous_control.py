@@ -166,6 +166,16 @@ def test_discrete_sac_settles_on_the_softmax_of_its_values():
     np.testing.assert_allclose(policy.q_values(0), 0.9 * 0.5 * logsumexp(rewards / 0.5), atol=0.03)
 
 
+def test_critics_learn_each_options_spread_and_still_value_it_at_its_mean():
+    # The second option pays 10 once in ten, so its errors average 0.1 × 9 + 0.9 × 1.
+    agent = td.SAC(entropy_weight=9, normalize_rewards=False, **SMALL)
+    policy = train(agent, Toy([[END, END]], [[0, 1.0]], jackpot=0.1).on("compiled"), 8000).policy
+    model = policy.model
+    for values, log_spreads in model.values_and_spreads(model.features(seen()), None):
+        np.testing.assert_allclose(values.ravel(), [0, 1], atol=0.25)
+        np.testing.assert_allclose(np.exp(log_spreads).ravel(), [0.01, 1.8], rtol=0.25, atol=0.05)
+
+
 def test_the_entropy_that_sac_wants_counts_only_allowed_options():
     agent, model = started(
         td.SAC(network=Table), spaces.Discrete(4), actor=[[0] * 4], critics=[[[0] * 4]]

@@ -201,10 +201,12 @@ def test_a_policy_that_cannot_be_exported_says_why(agent, why, tmp_path):
         random_policy(agent, RAW, LISTED, False).to_onnx(tmp_path / "policy.onnx")
 
 
-@pytest.mark.parametrize("name", ["rainbow", "ppo-memory", "sac", "pets"])
-def test_kept_version_2_files_still_open(name):
-    policy = td.load(FIXTURES / f"{name}-v2.safetensors")
-    kept = json.loads((FIXTURES / f"{name}-v2.json").read_text())
+@pytest.mark.parametrize("name", ["rainbow-v2", "ppo-memory-v2", "sac-v2", "pets-v2", "sac-v3"])
+def test_kept_files_of_later_versions_still_open(name):
+    policy = td.load(FIXTURES / f"{name}.safetensors")
+    kept = json.loads((FIXTURES / f"{name}.json").read_text())
+    for seen, value in zip(kept["observations"], kept.get("values", []), strict=False):
+        assert policy.value(seen) == pytest.approx(value, abs=1e-4)
     episode = policy.start()
     np.testing.assert_allclose(
         [episode.act(seen) for seen in kept["observations"]], kept["actions"], atol=1e-4
@@ -221,4 +223,4 @@ def test_every_kind_but_the_planner_loads_and_acts_without_jax_or_numba():
         "        print(policy.start().act(policy.observation_space.sample()))\n"
         "assert not {'jax', 'numba'} & set(sys.modules)"
     )
-    assert len(subprocess.check_output([sys.executable, "-c", code]).splitlines()) == 7
+    assert len(subprocess.check_output([sys.executable, "-c", code]).splitlines()) == 8

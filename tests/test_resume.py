@@ -444,6 +444,20 @@ def test_kept_version_1_checkpoints_go_on(name, tmp_path):
     assert longer.updates > 2 * done.updates - 1
 
 
+def test_a_run_that_does_not_record_spread_weighting_goes_on_without_it(tmp_path):
+    from tdlearn.training import config
+
+    folder = shutil.copytree(FIXTURES / "checkpoint-v1-td3", tmp_path / "run")
+    path, go_on = folder / "config.toml", {"out": folder, "resume": True, "progress": False}
+    weighting = config.train_arguments(config.read(path))
+    with pytest.raises(td.SettingError, match="spread_weighting was False, and is now True"):
+        td.train(**weighting, **go_on)
+    with pytest.raises(td.SettingError, match="set spread_weighting=False"):
+        td.train(**weighting, start_from=folder, progress=False)
+    arguments = config.train_arguments(config.read_to_resume(path)) | {"steps": 512}
+    assert td.train(**arguments, **go_on).updates == 512 - 32
+
+
 def test_a_version_1_config_runs_but_its_policy_is_never_overwritten(tmp_path):
     from tdlearn.training import config
 

@@ -54,6 +54,21 @@ def test_losses_and_their_slopes(name, error, value, slope):
     assert jax.value_and_grad(rules.LOSSES[name])(1.0 + error, 1.0) == (value, slope)
 
 
+def test_spreads_divide_the_slopes_of_errors_and_move_towards_their_size():
+    # 1 / s is 1 and 1/3, which scale to 1.5 and 0.5. (|δ| + 0.01) / s - 1 is 1.01 and -2/3.
+    slopes = jax.grad(lambda *given: rules.spread_weighted(*given).sum(), (0, 1))
+    of_errors, of_spreads = slopes(jnp.array([2, -0.99]), jnp.log(jnp.array([1.0, 3])))
+    np.testing.assert_allclose(of_errors, [3, -0.495], rtol=1e-5)
+    np.testing.assert_allclose(of_spreads, [-0.005 * 1.01, 0.005 * 2 / 3], rtol=1e-5)
+
+
+def test_extreme_spreads_give_finite_slopes_that_lead_back():
+    slopes = jax.grad(lambda *given: rules.spread_weighted(*given).sum(), (0, 1))
+    of_errors, of_spreads = slopes(jnp.array([1.0, 0, 1]), jnp.array([-200.0, -200, 200]))
+    np.testing.assert_allclose(of_errors, [1.5, 0, 0], atol=1e-6)
+    np.testing.assert_allclose(of_spreads, [-0.05, 0, 0.005], atol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("rows", "inner", "outputs"), [(4, 4, 64), (32, 4, 64), (512, 4, 64), (4, 64, 2), (32, 64, 64)]
 )

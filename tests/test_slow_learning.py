@@ -17,6 +17,7 @@ pytestmark = pytest.mark.slow
 FIRST_SEED = 100
 EXAMPLES = Path(__file__).parent.parent / "examples"
 MUNCHAUSEN = f"{EXAMPLES}/munchausen.py:MunchausenDQN"
+INFUSION = f"{EXAMPLES}/trades/infusion.py:Infusion"
 
 
 def in_raw_units(name):
@@ -79,6 +80,7 @@ GOALS = {
     "sac-pendulum": Goal(td.SAC(), "Pendulum-v1", 20_000, -200, 5),
     "sac-pendulum-raw-units": Goal(td.SAC(), RAW_PENDULUM, 20_000, -200_000, 3, 3),
     "sac-lunar-lander": Goal(td.SAC(), "LunarLanderContinuous-v3", 300_000, 200, 1, 1),
+    "td3-infusion": Goal(td.TD3(), INFUSION, 100_000, -7, 2, 2),
     "pets-pendulum": Goal(td.PETS(), "Pendulum-v1", 2000, -250, episodes=20),
     "q-learning-cartpole": Goal(td.QLearning(), "CartPole-v1", 2_000_000, 475),
     "q-learning-taxi": Goal(td.QLearning(), "Taxi-v4", 2_000_000, 7.5, 5, episodes=1000),

@@ -97,7 +97,7 @@ class Format:
         return header
 
 
-POLICY = Format("policy", "tdlearn", 2)
+POLICY = Format("policy", "tdlearn", 3)
 CHECKPOINT = Format("checkpoint", "tdlearn-checkpoint", 1)
 
 

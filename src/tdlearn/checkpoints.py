@@ -1,7 +1,7 @@
 """A checkpoint is nested dicts and lists of arrays and JSON values, in one file."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -15,6 +15,8 @@ Saved: TypeAlias = dict[str, Any]
 LARGE = "$large"
 """Large arrays under this key are read back as `OnDisk`."""
 _ARRAY = "$array"
+# A run that does not record one of these settings was made without it, unlike its default.
+_UNRECORDED = {"spread_weighting": False}
 
 
 def write(path: Path, saved: Saved) -> None:
@@ -55,8 +57,13 @@ def reading(path: Path) -> Iterator[Saved]:
         raise CHECKPOINT.damaged(path, error) from error
 
 
+def unrecorded(names: Container[str]) -> dict[str, Any]:
+    """The values of those settings among `names` for a saved run that does not list them."""
+    return {name: value for name, value in _UNRECORDED.items() if name in names}
+
+
 def check_unchanged(where: Path, then: dict[str, Any], now: dict[str, Any]) -> None:
-    """Refuse to go on with other settings. One that was added to tdlearn since is no change."""
+    """Refuse to go on with other settings. Most that tdlearn has added since are no change."""
     changes = [f"{name} was {old}, and is now {new}" for name, old, new in _changes(then, now)]
     if changes:
         raise SettingError(
@@ -70,6 +77,7 @@ def _changes(then: dict[str, Any], now: dict[str, Any]) -> Iterator[tuple[str, A
     for name in dict.fromkeys([*then, *now]):
         old, new = then.get(name, "left out"), now.get(name, "left out")
         if name == "settings":
+            old = unrecorded(new) | old
             yield from _changes(old, {key: new.get(key, "left out") for key in old})
         elif old != new:
             yield name, old, new

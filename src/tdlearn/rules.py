@@ -12,6 +12,7 @@ from tdlearn.spaces.actions import allowed_only
 Scalar = float | Float[Array, ""]
 
 _TERMS_AT_ONCE = 17
+_LEAST_SPREAD, _MOST_SPREAD_PULL, _SPREAD_RATE = 0.01, 10.0, 0.005
 
 
 def chosen(values: Float[Array, "*batch n"], index: Int[Array, "*batch"]) -> Float[Array, "*batch"]:
@@ -197,6 +198,19 @@ def tanh_log_slope(x: Array) -> Array:
 def squared(prediction: Array, target: Array) -> Array:
     """½ δ², whose minimiser is the mean of the targets."""
     return 0.5 * (prediction - target) ** 2
+
+
+def spread_weighted(errors: Float[Array, "*batch"], log_spreads: Float[Array, "*batch"]) -> Array:
+    """½ δ² / s, scaled so that 1 / s averages 1, plus a small term that moves s to E|δ| + 0.01.
+
+    Where errors are always large, as beside a rare penalty, they would drown the fine differences
+    between actions elsewhere. Unlike Huber's loss, this keeps the mean as its minimiser, as long
+    as s is predicted without seeing the outcome.
+    """
+    spreads = jnp.maximum(jnp.exp(log_spreads), _LEAST_SPREAD)
+    weights = jax.lax.stop_gradient(1 / spreads / (1 / spreads).mean())
+    pull = jnp.minimum((abs(errors) + _LEAST_SPREAD) / spreads - 1, _MOST_SPREAD_PULL)
+    return 0.5 * weights * errors**2 - _SPREAD_RATE * jax.lax.stop_gradient(pull) * log_spreads
 
 
 def huber(prediction: Array, target: Array | float) -> Array:

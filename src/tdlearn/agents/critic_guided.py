@@ -15,7 +15,8 @@ from tdlearn.agents.neural import adopted
 from tdlearn.agents.replaying import BootstrappingAgent
 from tdlearn.agents.settings import Real, setting
 from tdlearn.arrays import Array
-from tdlearn.checks import fraction, scheduled, whole
+from tdlearn.checks import flag, fraction, scheduled, whole
+from tdlearn.errors import SettingError
 from tdlearn.networks.architectures import first_weights
 from tdlearn.networks.optimizers import averaged
 from tdlearn.networks.statistics import Moments, inverse
@@ -59,6 +60,7 @@ class CriticGuided(BootstrappingAgent):
     critics: int = setting(2, whole(1, 16), "how many critics; targets use the lowest")
     target_rate: Real = setting(0.01, scheduled(fraction), "τ, for each update of the actor")
     actor_delay: int = setting(1, whole(1), "updates of the critics for each of the actor")
+    spread_weighting: bool = setting(True, flag, "weigh errors less where they are always large")
 
     @abc.abstractmethod
     def future(
@@ -80,7 +82,8 @@ class CriticGuided(BootstrappingAgent):
         actor = self.architecture(
             observations, actions.count + actions.reals * (1 + self.stochastic)
         )
-        critic = self.architecture(observations, actions.count or 1, actions.reals)
+        outputs = (actions.count or 1) * (1 + self.spread_weighting)
+        critic = self.architecture(observations, outputs, actions.reals)
         actor_key, *keys = jax.random.split(key, 1 + self.critics)
         critics = {str(number): first_weights(critic, one) for number, one in enumerate(keys)}
         weights = {"actor": first_weights(actor, actor_key), "critics": critics}
@@ -102,6 +105,10 @@ class CriticGuided(BootstrappingAgent):
 
     def adopt(self, task: Task, state: GuidedState, policy: Any) -> GuidedState:
         old, now = policy.model, state.learning
+        if old.has_spreads != self.spread_weighting:
+            raise SettingError(
+                f"To start from this policy, set spread_weighting={old.has_spreads}."
+            )
         weights = adopted(state.model.weights, old.weights, (state.model.actor, old.actor))
         moments = self.moments_behind(task, old.scaling, old.reward_unit)
         model = self.rescaled(dataclasses.replace(state.model, weights=weights), moments)
@@ -145,12 +152,18 @@ class CriticGuided(BootstrappingAgent):
         features, mask, action, weight, goal, noise = batch
         descent, (options, reals) = self.descent(), model.actions.split(action)
 
+        def taken(of_critics: tuple[Array, ...]) -> Array:
+            picked = [rules.chosen(x, options) if options.size else x[..., 0] for x in of_critics]
+            return jnp.concatenate(picked, axis=-1)
+
         def critics_loss(critics: Weights) -> tuple[Array, Any]:
-            outputs = using(model, {"critics": critics}).each_critic(features, reals)
-            taken = [rules.chosen(q, options) if options.size else q[..., 0] for q in outputs]
-            errors = jnp.concatenate(taken, axis=-1) - goal[:, None]
-            each = weight * (0.5 * len(taken) * errors**2).mean(axis=-1)
-            return each.mean(), (each, abs(errors).mean(axis=-1))
+            outputs = using(model, {"critics": critics}).values_and_spreads(features, reals)
+            values, *log_spreads = map(taken, zip(*outputs, strict=True))
+            errors = values - goal[:, None]
+            squared = 0.5 * errors**2
+            losses = rules.spread_weighted(errors, *log_spreads) if log_spreads else squared
+            loss, each = (self.critics * weight * x.mean(axis=-1) for x in (losses, squared))
+            return loss.mean(), (each, abs(errors).mean(axis=-1))
 
         def actor_loss(tuned: Weights) -> tuple[Array, None]:
             current = using(model, {"actor": tuned["actor"], "critics": now.critics})

@@ -103,7 +103,7 @@ def resume(
     found = [folder / CONFIG_FILE] if is_one_run else sorted(folder.glob(f"seed-*/{CONFIG_FILE}"))
     if not found:
         raise FileError(f"There is no run in {folder}: it has no {CONFIG_FILE}.")
-    wanted = configs.read(found[0]) | {"out": folder, "max_seconds": "none"}
+    wanted = configs.read_to_resume(found[0]) | {"out": folder, "max_seconds": "none"}
     wanted |= common.given(steps=steps, max_seconds=max_seconds, workers=workers)
     many = {} if is_one_run else {"seeds": configs.read_toml(folder / SEEDS_FILE).get("seeds")}
     _run(wanted, many | {"resume": True, "progress": progress}, as_json)

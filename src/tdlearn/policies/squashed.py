@@ -24,7 +24,8 @@ class SquashedActor:
     """The actor gives a logit for each option, a mean for each real, and perhaps its spread.
 
     A critic takes the reals as inputs. It has an output for each option, or one if there are
-    none; with several branches, an action's value is the mean of its options'.
+    none; with several branches, an action's value is the mean of its options'. As many outputs
+    again may follow, with the logarithm of each one's spread.
     """
 
     observations: Observations
@@ -39,6 +40,10 @@ class SquashedActor:
     @property
     def is_stochastic(self) -> bool:
         return self.actor.outputs == self.actions.count + 2 * self.actions.reals
+
+    @property
+    def has_spreads(self) -> bool:
+        return self.critic.outputs > (self.actions.count or 1)
 
     def features(self, observation: Observation) -> Observation:
         return self.observations.features(observation, self.scaling)
@@ -66,12 +71,19 @@ class SquashedActor:
         return Distribution.of(self.actions, scores[..., :end], _log_std(scores[..., end:]), mask)
 
     def each_critic(self, features: Observation, reals: Array) -> list[Array]:
-        """Outputs in `reward_unit`, (..., branches, options), where no branch counts as one."""
+        """Values in `reward_unit`, (..., branches, options), where no branch counts as one."""
+        return [parts[0] for parts in self.values_and_spreads(features, reals)]
+
+    def values_and_spreads(self, features: Observation, reals: Array) -> list[list[Array]]:
+        """For each critic, its values and then any log spreads, shaped alike."""
         inputs = beside(features, reals) if self.actions.reals else features
         outputs = [self.critic(weights, inputs) for weights in self.weights["critics"].values()]
-        if not self.actions.branches:
-            return [output[..., None] for output in outputs]
-        return [self.actions.grouped(output, 0) for output in outputs]
+        width = self.actions.count or 1
+        starts = range(0, self.critic.outputs, width)
+        return [[self._grouped(x[..., at : at + width]) for at in starts] for x in outputs]
+
+    def _grouped(self, outputs: Array) -> Array:
+        return self.actions.grouped(outputs, 0) if self.actions.branches else outputs[..., None]
 
 
 def _log_std(raw: Array) -> Array:
@@ -126,6 +138,7 @@ class SquashedPolicy(Policy):
             "actor": model.actor.describe(),
             "critic": model.critic.describe(),
             "critics": len(model.weights["critics"]),
+            "spreads": model.has_spreads,
             "stochastic": model.is_stochastic,
             "noise_scale": self.noise_scale,
         }
@@ -138,10 +151,10 @@ class SquashedPolicy(Policy):
         actions, header = task.actions, stored.header
         scores = actions.count + actions.reals * (1 + bool(header["stochastic"]))
         actor, actor_weights = stored.network("actor", scores)
-        critics = {}
+        critics, outputs = {}, (actions.count or 1) * (1 + bool(header.get("spreads")))
         for number in map(str, range(max(1, header["critics"]))):
             critic, critics[number] = stored.network(
-                "critic", actions.count or 1, actions.reals, f"critics.{number}"
+                "critic", outputs, actions.reals, f"critics.{number}"
             )
         weights = {"actor": actor_weights, "critics": critics}
         scales = stored.scaling(), stored.number("reward_unit")

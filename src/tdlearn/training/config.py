@@ -101,6 +101,17 @@ def read(path: Path) -> dict[str, Any]:
     return config
 
 
+def read_to_resume(path: Path) -> dict[str, Any]:
+    """A run's own config, with any setting that it is too old to record."""
+    config = read(path)
+    names = (
+        getattr(find_agent(config["agent"]), "__dataclass_fields__", ())
+        if "agent" in config
+        else ()
+    )
+    return config | {"settings": checkpoints.unrecorded(names) | config.get("settings", {})}
+
+
 def train_arguments(config: dict[str, Any]) -> dict[str, Any]:
     """The keywords for `td.train` that TOML data stands for."""
     for key in ("agent", "env"):
