@@ -20,7 +20,7 @@ from toys import CHAIN, Counter, GymToy, arrays, small_dqn
 
 import tdlearn as td
 from tdlearn.agents import AGENTS, agent_class
-from tdlearn.experiments import search_spaces
+from tdlearn.experiments import pools, search_spaces
 from tdlearn.experiments.fingerprints import fingerprint
 from tdlearn.experiments.statistics import (
     bootstrap_interval,
@@ -145,6 +145,18 @@ class Fragile(td.QLearning):
                 os._exit(1)
             raise ZeroDivisionError("=1/0")
         return super().rule(table, lanes)
+
+
+def test_a_process_that_has_grown_as_jax_makes_it_is_kept_with_its_compiled_code(monkeypatch):
+    def grow():
+        sys.ballast = np.ones(50_000_000)
+        time.sleep(1.1)  # Loky looks at most once a second.
+
+    monkeypatch.setattr(pools, "_LANES", {})
+    executor, first = pools._lane(0)
+    with executor:
+        executor.submit(grow).result()
+        assert pools._lane(0)[1] == first
 
 
 def test_a_crashed_run_is_reported_and_the_others_finish():

@@ -20,6 +20,12 @@ from tdlearn.extras import needed
 
 _POLL_SECONDS = 0.2
 _IDLE_SECONDS = 120  # Processes wait this long for more work, with their compiled code.
+_PROCESS_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # Loky replaces a process that has grown by this much, and its own 300 MB is less than JAX.
+    "LOKY_MAX_MEMORY_LEAK_SIZE": "2e9",
+}
 
 
 def run_jobs(jobs: Sequence[Job], executor: Any) -> Iterator[tuple[int, Outcome]]:
@@ -106,8 +112,8 @@ def _lane(number: int) -> tuple[Any, int]:
     """An executor of one living process, and that process's id."""
     with contextlib.suppress(KeyError, loky.BrokenProcessPool):
         return _LANES[number], _LANES[number].submit(os.getpid).result()
-    single = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
-    executor = _LANES[number] = loky.ProcessPoolExecutor(1, timeout=_IDLE_SECONDS, env=single)
+    executor = loky.ProcessPoolExecutor(1, timeout=_IDLE_SECONDS, env=_PROCESS_ENVIRONMENT)
+    _LANES[number] = executor
     return executor, executor.submit(os.getpid).result()
 
 
