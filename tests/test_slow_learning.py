@@ -79,7 +79,7 @@ GOALS = {
     "td3-pendulum": Goal(td.TD3(), "Pendulum-v1", 20_000, -200, 5),
     "sac-pendulum": Goal(td.SAC(), "Pendulum-v1", 20_000, -200, 5),
     "sac-pendulum-raw-units": Goal(td.SAC(), RAW_PENDULUM, 20_000, -200_000, 3, 3),
-    "sac-lunar-lander": Goal(td.SAC(), "LunarLanderContinuous-v3", 300_000, 200, 1, 1),
+    "sac-lunar-lander": Goal(td.SAC(), "LunarLanderContinuous-v3", 150_000, 200, 2, 3),
     "td3-infusion": Goal(td.TD3(), INFUSION, 100_000, -7, 2, 2),
     "pets-pendulum": Goal(td.PETS(), "Pendulum-v1", 2000, -250, episodes=20),
     "q-learning-cartpole": Goal(td.QLearning(), "CartPole-v1", 2_000_000, 475),
