@@ -72,7 +72,7 @@ def as_lists(solution: Solution) -> dict[str, list[Any]]:
 
 def _picture(solution: Solution, grid: Grid) -> list[str]:
     mdp = solution.mdp
-    size = max(abs(solution.values).max(), 1e-9)
+    size = max(float(abs(solution.values).max()), 1e-9)
     decimals = min(max(2 - math.floor(math.log10(size)), 0), 6)
 
     def cell(state: int) -> str:

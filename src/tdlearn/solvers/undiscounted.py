@@ -54,7 +54,7 @@ def solve(outcomes: Outcomes, terminal: np.ndarray, names: Names, report: Report
 
     gaps = values[:, None] - action_values(model, 1.0, values)
     taken = gaps[np.arange(len(values)), bellman.policy][~terminal]
-    residual = max(-gaps.min(), taken.max(), 0.0) + bellman.rounding(abs(values).max())
+    residual = max(-gaps.min(), taken.max(), 0.0) + bellman.rounding(float(abs(values).max()))
     tied = gaps <= _TIE * residual
     loops = graph_with_rest.endless(tied)[0]
     if (paying := loops & (abs(model.mean_rewards) > _noise(outcomes))).any():
@@ -88,7 +88,7 @@ def _improve(
         repeated = (identity := hash(bellman.policy.tobytes())) in seen
         seen.add(identity)
         report(len(seen), None)
-        noise = 4 * bellman.rounding(abs(values).max())
+        noise = 4 * bellman.rounding(float(abs(values).max()))
         if repeated or not bellman.backup(values, noise).switches:
             return bellman, values, len(seen)
         # Sweeps carry a gain across the model, where switching alone moves it one state a round.

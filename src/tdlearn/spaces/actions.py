@@ -92,11 +92,11 @@ class Actions:
     def from_env(self, batch: Any) -> Array:
         """A batch or a list of the environment's actions, checked, in the agents' form."""
         if self.is_discrete:
-            values = np.asarray(batch).ravel().tolist()
+            given = np.asarray(batch).ravel().tolist()
             try:
-                return np.array(list(map(self._numbers.index, values)), np.int32)
+                return np.array(list(map(self._numbers.index, given)), np.int32)
             except ValueError:
-                raise SpaceError(f"Not all of the actions {values} are in {self.space}.") from None
+                raise SpaceError(f"Not all of the actions {given} are in {self.space}.") from None
         batch = self.stack(batch) if isinstance(batch, list) else batch
         columns = {}
         try:
