@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-_THIN = 8
+_THIN, _ALWAYS_FUSED = 8, 2
 _FUSED_PRODUCTS = 4096  # Up to here, plain arithmetic fused into its neighbours is quicker.
 _CACHED_PRODUCTS = 100_000  # From here too, as fusing saves a pass over a large result.
 
@@ -24,7 +24,7 @@ def matmul(x: Array, w: Array) -> Array:
 def _product(x: Array, w: Array) -> Array:
     inner, outputs = w.shape
     products = x.size * outputs
-    if inner <= _THIN and not _FUSED_PRODUCTS < products < _CACHED_PRODUCTS:
+    if inner <= (_ALWAYS_FUSED if _FUSED_PRODUCTS < products < _CACHED_PRODUCTS else _THIN):
         return sum((x[..., i, None] * w[i] for i in range(1, inner)), x[..., :1] * w[0])
     if outputs <= _THIN and products <= _FUSED_PRODUCTS // 4:
         return (x[..., None, :] * w.T).sum(axis=-1)
