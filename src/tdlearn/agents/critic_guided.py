@@ -159,8 +159,7 @@ class CriticGuided(BootstrappingAgent):
         def critics_loss(critics: Weights) -> tuple[Array, Any]:
             outputs = using(model, {"critics": critics}).values_and_spreads(features, reals)
             values, *log_spreads = map(taken, zip(*outputs, strict=True))
-            errors = values - goal[:, None]
-            squared = 0.5 * errors**2
+            errors, squared = values - goal[:, None], rules.squared(values, goal[:, None])
             losses = rules.spread_weighted(errors, *log_spreads) if log_spreads else squared
             loss, each = (self.critics * weight * x.mean(axis=-1) for x in (losses, squared))
             return loss.mean(), (each, abs(errors).mean(axis=-1))

@@ -104,11 +104,8 @@ def read(path: Path) -> dict[str, Any]:
 def read_to_resume(path: Path) -> dict[str, Any]:
     """A run's own config, with any setting that it is too old to record."""
     config = read(path)
-    names = (
-        getattr(find_agent(config["agent"]), "__dataclass_fields__", ())
-        if "agent" in config
-        else ()
-    )
+    agent = find_agent(config["agent"]) if "agent" in config else None
+    names = getattr(agent, "__dataclass_fields__", ())
     return config | {"settings": checkpoints.unrecorded(names) | config.get("settings", {})}
 
 
