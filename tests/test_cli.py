@@ -7,6 +7,7 @@ import pytest
 
 import tdlearn as td
 from tdlearn import spelling
+from tdlearn.training.intervals import rounded
 
 NOISY_ENV = """
 import os
@@ -33,7 +34,7 @@ def test_train_evaluate_and_rerun(tdlearn, tmp_path):
     assert tomllib.loads(config.read_text())["settings"]["hidden"] == [16, 16]
 
     again = tdlearn("train", "--config", config)
-    assert f"Score: {result['score']:.6g} over" in again.stdout
+    assert f"Score: {rounded(result['score'], *result['interval'])[0]} over" in again.stdout
     policies = [path.read_bytes() for path in tmp_path.glob("runs/*/policy.safetensors")]
     assert policies == [policies[0]] * 2
 

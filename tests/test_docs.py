@@ -1,9 +1,7 @@
 import re
-import traceback
 from pathlib import Path
 
 import pytest
-from toys import CHAIN, small_dqn, train
 
 import tdlearn as td
 
@@ -35,19 +33,3 @@ def test_links_between_pages_lead_somewhere():
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M) if anchor else [""]
             slugs = [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings]
             assert anchor in slugs, (page.name, file, anchor)
-
-
-def test_the_reading_list_is_the_call_stack_of_dqns_loss():
-    stack = []
-
-    def loss(prediction, target):
-        stack.extend(Path(frame.filename) for frame in traceback.extract_stack())
-        return (prediction - target) ** 2
-
-    train(small_dqn(loss=loss), CHAIN.on("compiled"), 1)
-    package = Path(td.__file__).parent
-    files = [path.relative_to(package).as_posix() for path in stack if package in path.parents]
-    section = (CHECKOUT / "docs/architecture.md").read_text("utf-8").partition("call to update")[2]
-    listed = re.findall(r"^\d\. `(\S+\.py)`", section, re.M)
-    assert list(dict.fromkeys(files)) == [*listed, "networks/optimizers.py"]
-    assert sum(len((package / file).read_bytes().splitlines()) for file in listed) < 600

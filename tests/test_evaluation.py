@@ -104,7 +104,7 @@ def test_compiled_scoring_plays_the_same_episodes(cap):
     policy = train(small_dqn(), td.env("CartPole-v1"), 1000).policy
     with Source(env, max_episode_steps=60) as source:
         slow = Arena(source, 1, cap).play(chooser(policy, source), seeds)
-    quick = CompiledArena(env, 24, limit=60).play(policy, seeds, cap, None)
+    quick = CompiledArena(env, 24, limit=60).play(policy, seeds, cap, False)
     assert len(set(slow.returns)) > 1 or cap == 12
     for name in ("returns", "lengths", "cut_short", "seeds"):
         np.testing.assert_array_equal(getattr(quick, name), getattr(slow, name))
@@ -117,7 +117,7 @@ def test_compiled_scoring_samples_within_masks_and_leaves_faults_to_be_explained
     toy = Toy([[0] * 3], [[0.0, 0, 0]], masks=[[1, 0, 1]])
     policy = train(td.A2C(hidden=[4], learning_rate=0), toy.on("host"), 1).policy
     chance = policy.probabilities(toy.observe(0))[2]
-    played = playing([0.0, 1000, 1]).play(policy, range(24), 10**6, np.random.default_rng(0))
+    played = playing([0.0, 1000, 1]).play(policy, range(24), 10**6, True)
     assert played.mean / 500 == pytest.approx(chance, abs=0.02)
     assert played.returns.std() > 0
-    assert playing([np.nan] * 3).play(policy, range(2), 10**6, None) is None
+    assert playing([np.nan] * 3).play(policy, range(2), 10**6, False) is None

@@ -21,12 +21,12 @@ from toys import CHAIN, Counter, GymToy, arrays, small_dqn
 import tdlearn as td
 from tdlearn.agents import AGENTS, agent_class
 from tdlearn.experiments import pools, search_spaces
-from tdlearn.experiments.fingerprints import fingerprint
 from tdlearn.experiments.statistics import (
     bootstrap_interval,
     interquartile_mean,
     probability_of_improvement,
 )
+from tdlearn.identity import fingerprint
 from tdlearn.training import config
 
 QUICK = {"steps": 2000, "progress": False}
@@ -288,7 +288,7 @@ def test_fingerprints_see_closures_and_are_the_same_in_another_process():
     assert fingerprint(shared, shared) == fingerprint(shared, frozenset("ba"))
     code = (
         "import optax, tdlearn as td; from toys import CHAIN\n"
-        "from tdlearn.experiments.fingerprints import fingerprint\n"
+        "from tdlearn.identity import fingerprint\n"
         "print(fingerprint(CHAIN.on('host'), optax.sgd(0.1), "
         "td.problems.gambler(), {'a', 'b', 'c'}))"
     )

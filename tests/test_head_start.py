@@ -80,7 +80,7 @@ GREEDY = td.QLearning(epsilon=0, discount=0.9, learning_rate=1)
 
 
 def test_a_network_learns_from_the_log_in_its_replay():
-    agent = small_dqn(epsilon=0, warmup=1000, n_step=2)
+    agent = td.DQN(hidden=[32], update_every=2, target_every=64, discount=0.9, epsilon=0, n_step=2)
     run = train(agent, CHAIN.on("host"), 4000, log=ROWS)
     assert (run.agent.warmup, run.updates) == (0, run.steps / 2)
     np.testing.assert_allclose(run.policy.q_values(0), [1, 8.1], atol=0.3)
@@ -107,7 +107,7 @@ def test_every_form_of_log_gives_the_same_table(tmp_path):
         assert train(GREEDY, CHAIN.on("host"), 100, log=log).policy.q_values(0) == pytest.approx(
             [1, 8.1]
         )
-    assert train(GREEDY, CHAIN.on("host"), 100).policy.q_values(0).max() < 8.2
+    assert train(GREEDY, CHAIN.on("host"), 100).policy.q_values(0).max() < 8
 
 
 def test_a_table_names_nested_numbers_and_windows_stop_at_gaps_in_the_log():
@@ -161,7 +161,12 @@ def test_a_table_names_nested_numbers_and_windows_stop_at_gaps_in_the_log():
             [(0, 1, np.nan, 1, False)],
             "transition 0 of the log, the reward is nan",
         ),
-        (GREEDY, CHAIN.on("host"), [(0, 5, 0.0, 1, False)], "Not all of the actions"),
+        (
+            GREEDY,
+            CHAIN.on("host"),
+            [(0, 5, 0.0, 1, False)],
+            "transition 0 of the log, the action 5 is outside",
+        ),
         (GREEDY, CHAIN.on("host"), [(0, 1, 0.0)], "list of dicts or of tuples"),
         (GREEDY, CHAIN.on("host"), {"observation": [0]}, "has no action"),
         (GREEDY, CHAIN.on("host"), [], "no transitions"),

@@ -34,13 +34,15 @@ def test_convolutions_and_their_gradients_match_jaxs_own(shape, outputs, kernel,
     x = rng.integers(256, size=shape).astype(dtype)
     w = rng.normal(0, 0.01, (outputs, shape[0], kernel, kernel)).astype(np.float32)
 
+    size = tuple(-(-(side - kernel) // stride) + 1 for side in shape[1:3])
+
     def theirs(x, w):
         layouts = ("CHWN", "OIHW", "CHWN")
         return jax.lax.conv_general_dilated(
             x.astype(w.dtype),
             w,
             (stride,) * 2,
-            "VALID",
+            [(0, (kernel - side) % stride) for side in shape[1:3]],
             dimension_numbers=layouts,
             precision="highest",
         )
@@ -51,8 +53,8 @@ def test_convolutions_and_their_gradients_match_jaxs_own(shape, outputs, kernel,
             x, w
         )
 
-    np.testing.assert_allclose(convolved(x, w, stride), theirs(x, w), atol=1e-3)
-    ours = measured(lambda x, w: convolved(x, w, stride))
+    np.testing.assert_allclose(convolved(x, w, stride, size), theirs(x, w), atol=1e-3)
+    ours = measured(lambda x, w: convolved(x, w, stride, size))
     jax.tree.map(
         lambda a, b: np.testing.assert_allclose(a, b, atol=2e-3 * abs(b).max()),
         ours,

@@ -40,7 +40,7 @@ def test_a_new_process_acts_the_same_without_jax(policy, saved):
         "import sys, tdlearn as td\n"
         f"policy, raw = td.load({str(saved)!r}), {RAW.tolist()}\n"
         "assert [policy.act(x) for x in raw] == policy.act_batch(raw).tolist()\n"
-        "td.evaluate(policy, 'CartPole-v1', episodes=2).interval\n"
+        "td.evaluate(policy.act, 'CartPole-v1', episodes=2).interval\n"
         "assert not {'jax', 'numba'} & set(sys.modules)\n"
         "print(policy.act_batch(raw).tolist())"
     )

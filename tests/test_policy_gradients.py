@@ -283,7 +283,9 @@ def test_on_the_short_corridor_the_run_chooses_and_reports_the_sampling_policy(t
     assert "sampling" in repr(run.evaluation)
     assert run.score == pytest.approx(-11.66, abs=3)
     assert td.load(tmp_path).best_sampled
-    assert td.evaluate(run.policy, ShortCorridor, episodes=1, max_episode_steps=99).cut_short.all()
+    greedy = td.evaluate(run.policy, ShortCorridor, episodes=1, max_episode_steps=99, sample=False)
+    assert greedy.cut_short.all()
+    assert td.evaluate(td.load(tmp_path), ShortCorridor).mean == pytest.approx(-11.66, abs=3)
 
 
 def test_where_greedy_play_is_as_good_it_is_the_one_scored():

@@ -94,8 +94,9 @@ def test_signals_in_mid_block_or_mid_evaluation_lose_nothing_on_a_model(
     agent, number, raised, tmp_path, monkeypatch
 ):
     options = {
-        "steps": 1500,
+        "steps": 3000,
         "evaluations": 5,
+        "eval_episodes": 8,
         "max_episode_steps": 9,
         "num_envs": 2,
         "progress": False,
@@ -104,7 +105,7 @@ def test_signals_in_mid_block_or_mid_evaluation_lose_nothing_on_a_model(
     alarm = Interrupting(monkeypatch, number)
     launches = 0
     while True:
-        alarm.left, launches = 611, launches + 1
+        alarm.left, launches = 1111, launches + 1
         try:
             resumed = td.train(agent, STOCK, out=tmp_path, resume=True, **options)
             break
@@ -275,7 +276,7 @@ def test_a_diverged_state_never_replaces_a_checkpoint(tmp_path):
     assert all(
         np.isfinite(x).all()
         for key, x in CHECKPOINT.read(tmp_path / CHECKPOINT_FILE)[1].items()
-        if "/runner" in key
+        if "/state/" in key
     )
 
 
@@ -450,6 +451,7 @@ def test_a_run_that_does_not_record_spread_weighting_goes_on_without_it(tmp_path
     folder = shutil.copytree(FIXTURES / "checkpoint-v1-td3", tmp_path / "run")
     path, go_on = folder / "config.toml", {"out": folder, "resume": True, "progress": False}
     weighting = config.train_arguments(config.read(path))
+    weighting["agent"] = weighting["agent"].replaced(spread_weighting=True)
     with pytest.raises(td.SettingError, match="spread_weighting was False, and is now True"):
         td.train(**weighting, **go_on)
     with pytest.raises(td.SettingError, match="set spread_weighting=False"):

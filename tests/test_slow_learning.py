@@ -97,8 +97,7 @@ def check(name, goal, **options):
     scores, seconds = [], []
     for seed in range(FIRST_SEED, FIRST_SEED + goal.seeds):
         run = td.train(goal.agent, goal.env, steps=goal.steps, seed=seed, progress=False, **options)
-        played = {"episodes": goal.episodes, "seed": seed, "sample": run.policy.best_sampled}
-        scores.append(td.evaluate(run.policy, goal.env, **played).mean)
+        scores.append(td.evaluate(run.policy, goal.env, episodes=goal.episodes, seed=seed).mean)
         seconds.append(run.seconds)
     print(f"\n{name}: {np.round(scores, 1).tolist()}, in up to {max(seconds):.0f} s each")
     assert sum(score >= goal.score for score in scores) >= goal.needed

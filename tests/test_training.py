@@ -30,22 +30,35 @@ class Scripted(Counter):
         return self.count, next(self.rewards), True, False, {}
 
 
-def test_the_latest_of_the_best_snapshots_is_scored_on_fresh_episodes():
-    judge, snapshots = Scripted([1, 5, 5, 2, 3]), {}
+def judged_by(rewards):
+    """A run of four turns with one episode each, its judge, and the snapshots by step."""
+    judge, snapshots = Scripted(rewards), {}
 
     def keep(run):
-        snapshots[run.steps] = run.last_policy
+        snapshots[run.steps] = arrays(run.last_policy)
 
     options = {"evaluations": 4, "eval_episodes": 1, "eval_env": judge, "callback": keep}
-    run = train(small_dqn(), Counter, 1024, **options)
+    return train(small_dqn(), Counter, 1024, **options), judge, snapshots
+
+
+def test_the_latest_of_the_best_snapshots_is_shipped_if_it_wins_again_on_fresh_episodes():
+    # The contest is a wave of one episode and a wave of seven, with the challenger first in each.
+    run, judge, snapshots = judged_by([1, 5, 5, 2, 9, 2, *[9] * 7, *[2] * 7, 3])
     scored = ~np.isnan(run.history["evaluation"])
     assert run.history["evaluation"][scored].tolist() == [1, 5, 5, 2]
     assert run.history["step"][scored].tolist() == [256, 512, 768, 1024]
-    np.testing.assert_array_equal(arrays(run.policy), arrays(snapshots[768]))
-    np.testing.assert_array_equal(arrays(run.last_policy), arrays(snapshots[1024]))
+    np.testing.assert_array_equal(arrays(run.policy), snapshots[768])
+    np.testing.assert_array_equal(arrays(run.last_policy), snapshots[1024])
     assert not np.array_equal(arrays(run.policy), arrays(run.last_policy))
     assert (run.score, run.stop_reason) == (3, "steps")
-    assert judge.seeds[-1] not in judge.seeds[:-1]
+    turns, contest, final = judge.seeds[:4], judge.seeds[4:-1], judge.seeds[-1]
+    assert len({*turns, *contest, final}) == 1 + 8 + 1
+
+
+def test_a_snapshot_that_was_only_lucky_is_not_shipped():
+    run, _, snapshots = judged_by([1, 5, 5, 2, *[2] * 16, 3])
+    np.testing.assert_array_equal(arrays(run.policy), snapshots[1024])
+    assert (run.score, run.policy is run.last_policy) == (3, True)
 
 
 @pytest.mark.parametrize("length", [3, 150, 900, -1])
@@ -91,10 +104,13 @@ def test_the_history_does_not_depend_on_how_the_run_is_cut_up():
 def test_episodes_are_counted_across_stretches():
     counter, yes = EpisodeCounter(2), np.ones((2, 1, 2), bool)
     rewards = np.array([[[1.0, 10]], [[2, 20]]])
-    first = counter.count(rewards, np.array([[[True, False]], [[False, False]]]), yes)
-    second = counter.count(rewards, np.array([[[False, True]], [[True, True]]]), yes)
-    assert np.array(first).tolist() == [[1, 0], [1, 0], [1, 0]]
-    assert np.array(second).tolist() == [[1, 2], [40, 5 + 20], [3, 3 + 1]]
+    ended = np.array([[[True, False]], [[False, False]]])
+    first = counter.count(rewards, ended, ended, yes)
+    ended = np.array([[[False, True]], [[True, True]]])
+    second = counter.count(rewards, ended, ended & [True, False], yes)
+    # Episodes, returns, lengths, their squares, terminations, and the lowest and highest return.
+    assert first.tolist() == [[1, 1, 1, 1, 1, 1, 1], [0, 0, 0, 0, 0, np.inf, -np.inf]]
+    assert second.tolist() == [[1, 40, 3, 9, 0, 40, 40], [2, 5 + 20, 3 + 1, 9 + 1, 1, 5, 20]]
 
 
 def test_your_own_loop_makes_the_same_updates_as_train():

@@ -187,6 +187,42 @@ class GymBandit(gym.Env):
         return self.bandit.seen, float(self.bandit.reward(action, np)), True, False, {}
 
 
+class Simple(gym.Env):
+    """Subclasses say what is seen and what an action pays. It terminates after `length` steps."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (1,), np.float64)
+    action_space, length = spaces.Discrete(2), 1
+
+    def see(self):
+        return np.array([float(self.time)])
+
+    def pay(self, action):
+        return float(action)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.see(), {}
+
+    def step(self, action):
+        reward = self.pay(action)
+        self.time += 1
+        return self.see(), reward, self.time == self.length, False, {}
+
+
+class Gamble(td.JaxEnv):
+    """Action 0 pays 0. Action 1 pays 1, less 3,000 once in 1,000, which is -2 on average."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (1,)), spaces.Discrete(2)
+
+    def reset(self, key):
+        return 0, jnp.zeros(1)
+
+    def step(self, state, action, key):
+        reward = action * (1 - 3000.0 * (jax.random.uniform(key) < 0.001))
+        return state, jnp.zeros(1), reward, True, False
+
+
 def small_dqn(**settings):
     small = {"hidden": [32], "batch_size": 32, "update_every": 2, "warmup": 64, "replay_size": 4096}
     if "network" in settings:

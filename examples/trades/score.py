@@ -31,10 +31,7 @@ def main(trades, agents, seeds):
         for name in [name for name in fitting if name in (agents or fitting)]:
             agent = getattr(td, name)()
             runs = td.train_many(agent, env, seeds=seeds, seed=FIRST_SEED, progress=False)
-            scores = [
-                td.evaluate(run.policy, env, episodes=EPISODES, sample=run.policy.best_sampled)
-                for run in runs
-            ]
+            scores = [td.evaluate(run.policy, env, episodes=EPISODES) for run in runs]
             print(f"  {name}", *(f"{score.mean:.5g}" for score in scores), flush=True)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from tdlearn import migrations
 from tdlearn.errors import FileError, suggestion
 from tdlearn.files import replacing
 
@@ -97,8 +98,8 @@ class Format:
         return header
 
 
-POLICY = Format("policy", "tdlearn", 3)
-CHECKPOINT = Format("checkpoint", "tdlearn-checkpoint", 1)
+POLICY = Format("policy", "tdlearn", migrations.POLICY_VERSION)
+CHECKPOINT = Format("checkpoint", "tdlearn-checkpoint", migrations.CHECKPOINT_VERSION)
 
 
 def _large_arrays(path: Path, opened: Any) -> dict[str, OnDisk]:

@@ -1,12 +1,13 @@
 """A checkpoint is nested dicts and lists of arrays and JSON values, in one file."""
 
 import contextlib
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from tdlearn import migrations
 from tdlearn.archive import CHECKPOINT
 from tdlearn.errors import Error, SettingError
 
@@ -15,8 +16,6 @@ Saved: TypeAlias = dict[str, Any]
 LARGE = "$large"
 """Large arrays under this key are read back as `OnDisk`."""
 _ARRAY = "$array"
-# A run that does not record one of these settings was made without it, unlike its default.
-_UNRECORDED = {"spread_weighting": False}
 
 
 def write(path: Path, saved: Saved) -> None:
@@ -50,20 +49,16 @@ def reading(path: Path) -> Iterator[Saved]:
         return {key: with_arrays(part, lazily or key == LARGE) for key, part in value.items()}
 
     try:
-        yield with_arrays(header["contents"])
+        contents = with_arrays(header["contents"])
+        yield migrations.checkpoint_contents(contents, header["format_version"])
     except Error:
         raise
     except (LookupError, TypeError, ValueError) as error:
         raise CHECKPOINT.damaged(path, error) from error
 
 
-def unrecorded(names: Container[str]) -> dict[str, Any]:
-    """The values of those settings among `names` for a saved run that does not list them."""
-    return {name: value for name, value in _UNRECORDED.items() if name in names}
-
-
 def check_unchanged(where: Path, then: dict[str, Any], now: dict[str, Any]) -> None:
-    """Refuse to go on with other settings. Most that tdlearn has added since are no change."""
+    """Refuse to go on with other settings. A setting newer than the run is no change."""
     changes = [f"{name} was {old}, and is now {new}" for name, old, new in _changes(then, now)]
     if changes:
         raise SettingError(
@@ -77,7 +72,10 @@ def _changes(then: dict[str, Any], now: dict[str, Any]) -> Iterator[tuple[str, A
     for name in dict.fromkeys([*then, *now]):
         old, new = then.get(name, "left out"), now.get(name, "left out")
         if name == "settings":
-            old = unrecorded(new) | old
+            old = migrations.run_settings(old, new)
             yield from _changes(old, {key: new.get(key, "left out") for key in old})
+        elif name == "objects":
+            changed = [key for key in then.get(name, {}) if old[key] != new.get(key)]
+            yield from ((key, "one object", "another") for key in changed)
         elif old != new:
             yield name, old, new

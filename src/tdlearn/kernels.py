@@ -59,19 +59,19 @@ def relu(x: Array) -> Array:
     return jnp.where(x <= 0, 0, x)
 
 
-def convolved(x: Array, weight: Array, stride: int) -> Array:
-    """An unpadded convolution of (channel, y, x, batch), with a weight (out, in, y, x).
+def convolved(x: Array, weight: Array, stride: int, size: tuple[int, ...]) -> Array:
+    """The JAX form of `arrays.convolved`.
 
     On a CPU it is one matrix product, since XLA's own gradient is ten times slower inside a loop.
     With the batch last, neither that product nor its gradients need a large transpose.
     """
+    (outputs, _, kernel, _), (rows, columns) = weight.shape, size
     if jax.default_backend() != "cpu":
+        x = _fitted(x, (rows - 1) * stride + kernel, (columns - 1) * stride + kernel)
         layouts = ("CHWN", "OIHW", "CHWN")
         return jax.lax.conv_general_dilated(
             x.astype(weight.dtype), weight, (stride, stride), "VALID", dimension_numbers=layouts
         )
-    outputs, _, kernel, _ = weight.shape
-    rows, columns = ((size - kernel) // stride + 1 for size in x.shape[1:3])
     reach = -(-kernel // stride)
     spread = _pixels_as_channels if x.dtype == jnp.uint8 and stride == 4 else _strides_as_channels
     x = spread(_fitted(x, stride * (rows + reach - 1), stride * (columns + reach - 1)), stride)

@@ -16,6 +16,7 @@ class Stream(enum.IntEnum):
     EVALUATION = 5
     PROBE = 6
     RESUMED = 7
+    CONTEST = 8
 
 
 def entropy(seed: int, stream: Stream, words: int = 2) -> np.ndarray:

@@ -61,6 +61,11 @@ def setting_to_toml(value: Any) -> Any:
     return "none" if value is None else to_toml(value)
 
 
+def is_spelled(value: Any) -> bool:
+    """Whether a config can hold a setting's value, and not only name it."""
+    return _PYTHON not in repr(setting_to_toml(value))
+
+
 def setting_from_toml(name: str, value: Any) -> Any:
     if not isinstance(value, str):
         return from_toml(name, value)

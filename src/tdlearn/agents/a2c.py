@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from tdlearn.agents.policy_gradient import GradientState, PolicyGradient, Rollout, reported
+from tdlearn.agents.policy_gradient import GradientState, PolicyGradient, Rollout, centred, reported
 from tdlearn.agents.settings import Real, setting
 from tdlearn.arrays import Array
 from tdlearn.checks import fraction, scheduled
@@ -24,7 +24,7 @@ class A2C(PolicyGradient):
     def improve(
         self, state: GradientState, rollout: Rollout, noise: Any, due: dict[str, Array]
     ) -> tuple[GradientState, dict[str, Array]]:
-        batch = self.batch(state.model, rollout)
+        batch = centred(self.batch(state.model, rollout))
         state, measures = self.descend(
             state, lambda model: self.loss(model, batch, lambda log: batch.advantage * log)
         )

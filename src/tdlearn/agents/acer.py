@@ -57,7 +57,6 @@ class ACER(PolicyGradient):
 
     learning_rate: Real = Linear(2e-3, 0.0)
     entropy_weight: Real = 0.001
-    max_grad_norm: Real = 10.0
     replay_size: int | None = setting(
         50_000, optional(whole(1, MAX_SIZE)), "transitions kept; none: no replay"
     )

@@ -36,6 +36,11 @@ class Agent(Settings, abc.ABC):
     policy_class: ClassVar[Any] = None
     """A `Policy` subclass of your own, so that `td.load` and resuming can rebuild it."""
 
+    @property
+    def centres_observations(self) -> bool:
+        """Whether the agent ignores the offset of each number, so that runners may remove it."""
+        return False
+
     def task(self, observation_space: Space[Any], action_space: Space[Any]) -> Task:
         """How to encode these spaces. Raises `SpaceError` if the agent cannot use them."""
         return Task(Observations(observation_space), actions_for(self, action_space))
@@ -103,10 +108,6 @@ class Agent(Settings, abc.ABC):
     def cut(self, state: Any, which: Array) -> Any:
         """The state once `which` environments' episodes are truncated after the last block."""
         return state
-
-
-def is_tabular(agent: Any) -> bool:
-    return hasattr(agent, "rule")  # Not isinstance, since importing those agents imports Numba.
 
 
 def check_agent(agent: Any) -> None:

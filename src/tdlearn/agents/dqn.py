@@ -84,12 +84,13 @@ class DQN(BootstrappingAgent):
         super().__post_init__()
         if self.noisy and self.network is not None:
             raise SettingError("noisy layers are built in, so your own network needs noisy=False.")
-        if self.value_distribution and not self.is_default("loss"):
+        if self.value_distribution and self.is_given("loss"):
             raise SettingError("A value_distribution has its own loss. Leave loss out.")
 
     def resolved(self, steps: int, discount: float | None = None) -> Self:
-        by_noise = {"epsilon": 0.0} if self.noisy and self.is_default("epsilon") else {}
-        return super().resolved(steps, discount).with_values(by_noise)
+        return (
+            super().resolved(steps, discount).with_defaults({"epsilon": 0.0} if self.noisy else {})
+        )
 
     def reals_at(self, steps: np.ndarray) -> dict[str, Array]:
         reals = super().reals_at(steps)
@@ -115,7 +116,7 @@ class DQN(BootstrappingAgent):
         acting = exploring_bonuses(key, shape, task.actions, self.epsilon)
         slots, learning = self.draw_slots(task, replay_key), [None] * 3
         if self.noisy:
-            size = self._network(task).noise_size
+            key, size = jax.random.fold_in(key, 2**31), self._network(task).noise_size
             acting, learning = with_weight_noise(key, acting, len(slots), size, self.noise_steps)
         return acting, (slots, learning)
 

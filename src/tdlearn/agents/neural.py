@@ -45,13 +45,16 @@ class NeuralAgent(Agent):
 
     layer_norm: ClassVar[bool] = False
 
-    discount: Real = setting(None, optional(fraction), "γ; left out, an MDP's own or 0.99")
+    discount: Real = setting(
+        None, optional(fraction), "γ; none: an MDP's own, or from the episodes"
+    )
     learning_rate: Real = setting(1e-3, scheduled(not_negative), "the optimiser's step size")
     hidden: tuple[int, ...] = setting((64, 64), checks.widths, "the widths of the dense layers")
     activation: str = setting("relu", one_of(ACTIVATIONS), "relu, tanh or silu")
     convolutions: Any = setting(
         None, optional(checks.convolutions), "(channels, kernel, stride) of each; none: by size"
     )
+    pad_pictures: bool = setting(True, flag, "add zeros so that convolutions reach every pixel")
     channels: str | None = setting(
         None, optional(one_of(["first", "last"])), "a picture's colour axis; none: its shorter end"
     )
@@ -77,10 +80,14 @@ class NeuralAgent(Agent):
         }
         for own, names in replaced.items():
             for name in names:
-                if not self.is_default(name):
+                if self.is_given(name):
                     raise SettingError(
                         f"{name} has no effect with your own {own}. Set it there, and leave it out."
                     )
+
+    @property
+    def centres_observations(self) -> bool:
+        return self.normalize_observations
 
     def schedules(self) -> dict[str, Linear]:
         idle = "learning_rate" if self._has_own_optimizer else None
@@ -112,6 +119,7 @@ class NeuralAgent(Agent):
             outputs=outputs,
             activation=self.activation,
             layer_norm=self.layer_norm,
+            padded=self.pad_pictures,
             **options,
         )
 
@@ -161,7 +169,7 @@ class NeuralAgent(Agent):
             )
         mean, gain = scaling or jnp.zeros((2, 1, task.observations.number_count))
         spreads = jnp.append(inverse(gain), reward_unit / _REWARDS_PER_UNIT)
-        return Moments(jnp.float32(ADOPTED_ROWS), jnp.append(mean, 0), spreads**2)
+        return Moments(jnp.float32(ADOPTED_ROWS), jnp.append(mean, 0), spreads)
 
     def scaling(self, moments: Moments) -> Scaling | None:
         scaling = jax.tree.map(lambda columns: columns[:, :-1], moments.scaling())

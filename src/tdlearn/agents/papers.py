@@ -15,6 +15,7 @@ class Nature2015(DQN):
     default_steps: ClassVar[int] = 50_000_000
     default_num_envs: ClassVar[int] = 1
 
+    discount: Real = 0.99
     convolutions: Any = NATURE_CONVOLUTIONS
     hidden: tuple[int, ...] = (512,)
     optimizer: Any = "centered-rmsprop"
@@ -33,12 +34,11 @@ class Nature2015(DQN):
 
     def resolved(self, steps: int, discount: float | None = None) -> Self:
         resolved = super().resolved(steps, discount)
-        if self.noisy or not self.is_default("epsilon"):
+        if resolved.is_given("epsilon"):
             return resolved
         # ε starts to fall when learning starts.
-        return resolved.with_values(
-            {"epsilon": dataclasses.replace(self.epsilon, delay=self.warmup)}
-        )
+        delayed = dataclasses.replace(self.epsilon, delay=self.warmup)
+        return resolved.with_defaults({"epsilon": delayed})
 
 
 class Nips2013(Nature2015):

@@ -94,7 +94,7 @@ class PETS(ReplayingAgent):
         moments = self.first_moments(task)
         shares = jnp.zeros((1, task.num_envs, self.members))
         model = Dynamics(
-            _shape_of(task), network, weights, self.scaling(moments), moments.mean, moments.variance
+            _shape_of(task), network, weights, self.scaling(moments), moments.mean, moments.spread
         )
         replay = Replay.empty(
             task, self.replay_size, self.block_length(task.num_envs), extra=shares
@@ -140,7 +140,7 @@ class PETS(ReplayingAgent):
         old = policy.model
         weights = adopted(state.model.weights, old.weights, (state.model.network, old.network))
         moments = self.moments_behind(task, old.scaling, 0.0)
-        changes = Moments(moments.rows, old.change_mean, old.change_unit**2)
+        changes = Moments(moments.rows, old.change_mean, old.change_unit)
         model = dataclasses.replace(
             old, task=state.model.task, network=state.model.network, weights=weights
         )
@@ -149,7 +149,7 @@ class PETS(ReplayingAgent):
     def remember(self, task: Task, state: PETSState, block: Block, shares: Any = None) -> PETSState:
         moments = self.moments_after(state.moments, block)
         changes = state.changes.including(_changes(task, block), block.valid)
-        scales = {"change_mean": changes.mean, "change_unit": jnp.sqrt(changes.variance)}
+        scales = {"change_mean": changes.mean, "change_unit": changes.spread}
         model = dataclasses.replace(state.model, scaling=self.scaling(moments), **scales)
         shares = jnp.ones((*block.reward.shape, self.members)) if shares is None else shares
         return PETSState(model, state.optimizer, state.replay.add(block, shares), moments, changes)

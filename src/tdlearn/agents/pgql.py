@@ -7,7 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.lax import stop_gradient
 
-from tdlearn.agents.policy_gradient import GradientState, PolicyGradient, Rollout, reported
+from tdlearn.agents.policy_gradient import (
+    GradientState,
+    PolicyGradient,
+    Rollout,
+    reported,
+    saturation,
+)
 from tdlearn.agents.settings import Real, setting
 from tdlearn.arrays import Array
 from tdlearn.checks import fraction, optional, positive, scheduled, whole
@@ -96,7 +102,7 @@ class PGQL(PolicyGradient):
         log_probability = policy.log_probability(action)
         entropy = policy.entropy()
         error = stop_gradient(goal - value - self.entropy_weight * (log_probability + entropy))
-        each = -error * (log_probability + 2 * self.value_weight * value)
+        each = -error * (log_probability + 2 * self.value_weight * value) + saturation(policy)
         return (weight * each).mean(), {"value_loss": error**2, "entropy": entropy}
 
     @property

@@ -2,11 +2,13 @@
 
 import abc
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from tdlearn import rules
 from tdlearn.agents.exploring import action_noise
@@ -19,13 +21,14 @@ from tdlearn.epochs import in_pieces
 from tdlearn.networks.architectures import first_weights
 from tdlearn.networks.statistics import Moments, inverse
 from tdlearn.policies.distributions import Distribution
-from tdlearn.policies.layers import Weights
+from tdlearn.policies.layers import Layers, Weights
 from tdlearn.policies.stochastic import ActorCritic, StochasticPolicy, state_value
 from tdlearn.spaces.observations import Observation
 from tdlearn.spaces.task import Block, Task
 
-_RETURNS_REMEMBERED = 20_000
-_BEYOND_WEIGHT = 0.01
+_RETURNS_REMEMBERED, _EXTREMES_REMEMBERED = 20_000, 10
+_LEAST_SHARE = 1e-3  # Of the probability that a uniform policy gives an option.
+_BEYOND_WEIGHT, _SATURATION_WEIGHT = 0.01, 1e-4
 _WIDEST_LOG_STD = -0.5  # About the spread of uniform actions.
 
 
@@ -35,6 +38,8 @@ class GradientState(NamedTuple):
     moments: Moments
     returns: Moments
     """Of recent returns. They set the critic's units."""
+    extreme: Array
+    """The furthest that any return has been from their mean."""
     own: Any
     """Whatever else one kind of agent keeps."""
 
@@ -66,7 +71,7 @@ class Batch(NamedTuple):
 class PolicyGradient(RolloutAgent):
     """Samples from a policy network, and improves it with the help of a critic."""
 
-    max_grad_norm: Real = 0.5
+    max_grad_norm: Real = 10.0  # A tighter clip would cut the gradient of a rare disaster.
     entropy_weight: Real = setting(0.01, scheduled(not_negative), "the bonus for a varied policy")
     value_weight: Real = setting(0.5, scheduled(not_negative), "what the critic's loss counts for")
     initial_std: Real = setting(
@@ -103,7 +108,9 @@ class PolicyGradient(RolloutAgent):
         moments, returns = self.first_moments(task), Moments.empty(1)
         scales = self.scaling(moments), *self._value_scale(returns)
         model = ActorCritic(observations, actions, actor, critic, weights, *scales)
-        return GradientState(model, self.descent().start(weights), moments, returns, ())
+        return GradientState(
+            model, self.descent().start(weights), moments, returns, jnp.float32(0), ()
+        )
 
     def draw(self, task: Task, key: Array) -> tuple[Array, Any]:
         keys, shape = jax.random.split(key), (self.block_length(task.num_envs), task.num_envs)
@@ -119,9 +126,7 @@ class PolicyGradient(RolloutAgent):
         old = policy.model
         weights = adopted(state.model.weights, old.weights, (state.model.actor, old.actor))
         moments = self.moments_behind(task, old.scaling, 0.0)
-        returns = Moments(
-            jnp.float32(ADOPTED_ROWS), old.value_mean[None], old.value_unit[None] ** 2
-        )
+        returns = Moments(jnp.float32(ADOPTED_ROWS), old.value_mean[None], old.value_unit[None])
         mean, unit = self._value_scale(returns)
         scales = {"scaling": self.scaling(moments), "value_mean": mean, "value_unit": unit}
         model = dataclasses.replace(state.model, weights=weights, **scales)
@@ -131,11 +136,10 @@ class PolicyGradient(RolloutAgent):
         self, task: Task, state: GradientState, block: Block, noise: Any, due: dict[str, Array]
     ) -> tuple[GradientState, dict[str, Array]]:
         rollout = self._rollout(state.model, block)
-        returns = state.returns.including(rollout.returns, block.valid, _RETURNS_REMEMBERED)
-        mean, unit = self._value_scale(returns)
-        model = dataclasses.replace(state.model, value_mean=mean, value_unit=unit)
+        returns, extreme = _returns_after(state, rollout)
+        model = _in_new_units(state.model, *self._value_scale(returns))
         state, metrics = self.improve(
-            state._replace(model=model, returns=returns), rollout, noise, due
+            state._replace(model=model, returns=returns, extreme=extreme), rollout, noise, due
         )
         # Only now, so that learning sees the very policy that acted.
         moments = self.moments_after(state.moments, block)
@@ -179,7 +183,7 @@ class PolicyGradient(RolloutAgent):
         beyond = jnp.maximum(abs(policy.mean) - 1, 0) ** 2 * _BEYOND_WEIGHT
         too_wide = 2 * self.entropy_weight * jnp.maximum(policy.log_std - _WIDEST_LOG_STD, 0)
         penalty = (policy.actions.bounded * (beyond + too_wide)).sum(axis=-1)
-        return self.entropy_weight * policy.entropy() - penalty
+        return self.entropy_weight * policy.entropy() - penalty - saturation(policy)
 
     def descend(
         self, state: GradientState, loss: Callable[[ActorCritic], tuple[Array, Any]]
@@ -209,7 +213,66 @@ class PolicyGradient(RolloutAgent):
     def _value_scale(self, returns: Moments) -> tuple[Array, Array]:
         if not self.normalize_rewards:
             return jnp.float32(0), jnp.float32(1)
-        return returns.mean[0], jnp.sqrt(returns.variance[0])
+        return returns.mean[0], returns.spread[0]
+
+
+def _returns_after(state: GradientState, rollout: Rollout) -> tuple[Moments, Array]:
+    """The moments of recent returns with a rollout's, and the most extreme return so far.
+
+    A return that lies k spreads out can come at most once in k². A unit that forgot it any sooner
+    would shrink until the next one, and so scale each away while it magnified the steps between.
+    """
+    steps_apart = (state.extreme * inverse(state.returns.spread[0])) ** 2
+    remembered = jnp.maximum(_RETURNS_REMEMBERED, _EXTREMES_REMEMBERED * steps_apart)
+    returns = state.returns.including(rollout.returns, rollout.block.valid, remembered)
+    deviations = jnp.where(rollout.block.valid, abs(rollout.returns - returns.mean[0]), 0)
+    return returns, jnp.maximum(state.extreme, deviations.max())
+
+
+def _in_new_units(model: ActorCritic, mean: Array, unit: Array) -> ActorCritic:
+    """The model in other units. If they are larger, its critic's last layer keeps the values.
+
+    Otherwise a larger unit would raise the values, which raise the returns that set the unit (van
+    Hasselt et al., 2016). Doing so for a smaller one would magnify the noise of the lower layers.
+    """
+    role = "actor" if model.critic is None else "critic"
+    network, weights = model.critic or model.actor, model.weights
+    if isinstance(network, Layers):  # The last layer of a user's network is not known.
+        scores = model.actions.count + model.actions.reals if model.critic is None else 0
+        is_kept = (
+            (np.arange(network.outputs) >= scores)
+            & (model.value_unit > 0)
+            & (model.value_unit < unit)
+        )
+        gain = jnp.where(is_kept, model.value_unit * inverse(unit), 1)
+        shift = jnp.where(is_kept, (model.value_mean - mean) * inverse(unit), 0)
+        head = {
+            "head.weight": weights[role]["head.weight"] * gain[:, None],
+            "head.bias": weights[role]["head.bias"] * gain + shift,
+        }
+        weights = weights | {role: weights[role] | head}
+    return dataclasses.replace(model, weights=weights, value_mean=mean, value_unit=unit)
+
+
+def saturation(policy: Distribution) -> Array:
+    """A penalty for allowed options that have become all but impossible.
+
+    A softmax that has reached certainty has no gradient, so later news could not bring them back.
+    """
+    floor = math.log(_LEAST_SHARE / max(policy.actions.sizes, default=1))
+    below = jnp.where(policy.allowed, jnp.maximum(floor - policy.log_chances, 0), 0)
+    return _SATURATION_WEIGHT * below.sum(axis=(-2, -1))
+
+
+def centred(batch: Batch) -> Batch:
+    """The batch with its mean advantage taken away, which is a baseline like any other.
+
+    A critic that lags would otherwise make every action that was tried look good, or bad.
+    """
+    if batch.advantage.size == 1:
+        return batch
+    mean = (batch.advantage * batch.valid).sum() / jnp.maximum(batch.valid.sum(), 1)
+    return batch._replace(advantage=batch.advantage - mean)
 
 
 def using(model: ActorCritic, weights: Weights) -> ActorCritic:

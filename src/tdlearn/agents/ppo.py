@@ -5,7 +5,14 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 
 from tdlearn import rules
-from tdlearn.agents.policy_gradient import Batch, GradientState, PolicyGradient, Rollout, reported
+from tdlearn.agents.policy_gradient import (
+    Batch,
+    GradientState,
+    PolicyGradient,
+    Rollout,
+    centred,
+    reported,
+)
 from tdlearn.agents.settings import Real, setting
 from tdlearn.arrays import Array
 from tdlearn.checks import flag, fraction, positive, scheduled, whole
@@ -32,7 +39,9 @@ class PPO(PolicyGradient):
     clip_range: Real = setting(
         0.2, scheduled(positive), "how far π / π_old may usefully move from 1"
     )
-    normalize_advantages: bool = setting(True, flag, "to mean 0 and variance 1 in each rollout")
+    normalize_advantages: bool = setting(
+        False, flag, "to variance 1 in each rollout, which hides rare disasters"
+    )
 
     def passes(self) -> int:
         return self.epochs
@@ -47,10 +56,10 @@ class PPO(PolicyGradient):
     def improve(
         self, state: GradientState, rollout: Rollout, noise: Array, due: dict[str, Array]
     ) -> tuple[GradientState, dict[str, Array]]:
-        data = self.batch(state.model, rollout)
+        data = centred(self.batch(state.model, rollout))
         if self.normalize_advantages:
-            mean, gain = Moments.empty(1).including(data.advantage, data.valid).scaling()
-            data = data._replace(advantage=(data.advantage - mean) * gain)
+            gain = Moments.empty(1).including(data.advantage, data.valid).scaling().gain
+            data = data._replace(advantage=data.advantage * gain)
 
         def update(state: GradientState, batch: Batch) -> tuple[GradientState, Any]:
             def objective(log_ratio: Array) -> Array:

@@ -15,6 +15,7 @@ from tdlearn.checks import fraction, not_negative, number, optional, scheduled
 from tdlearn.policies.layers import Weights
 from tdlearn.policies.squashed import SquashedActor, SquashedPolicy
 from tdlearn.replay import Sample
+from tdlearn.schedules import Linear
 from tdlearn.spaces.actions import Actions
 from tdlearn.spaces.observations import Observation
 from tdlearn.spaces.task import Block, Task
@@ -28,11 +29,11 @@ class SAC(CriticGuided):
     stochastic: ClassVar[bool] = True
 
     entropy_weight: Real = setting(
-        None, optional(scheduled(not_negative)), "α, in units of reward; none: tuned"
+        None, optional(scheduled(not_negative)), "α, in twice the RMS reward; none: tuned"
     )
     target_entropy: Real = setting(-1.0, scheduled(number), "what α aims at, for each real")
     target_entropy_share: Real = setting(
-        0.5, scheduled(fraction), "what α aims at, as a share of the options' most"
+        Linear(0.5, 0.05), scheduled(fraction), "what α aims at, as a share of log(allowed options)"
     )
 
     def first_tuned(self) -> Weights:
@@ -53,6 +54,10 @@ class SAC(CriticGuided):
         model = using(model, {"critics": target["critics"]})
         features = model.features(sample.next_observation)
         value, entropy = value_and_entropy(model, features, sample.next_mask, noise)
+        if self.entropy_weight is None:
+            # Only the surplus counts, which averages 0. The entropy itself would pay an agent to go
+            # on, or to stop, and α would rise with the very gaps between actions that it widens.
+            entropy -= self._wanted_entropy(model.actions, sample.next_mask)
         return value + self._temperature(tuned) * entropy
 
     def actor_loss(

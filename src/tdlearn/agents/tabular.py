@@ -39,11 +39,14 @@ class TabularAgent(Settings, abc.ABC):
     It counts as a `td.Agent`, though its state is changed in place and not by JAX functions.
     """
 
+    is_tabular: ClassVar[bool] = True
     default_steps: ClassVar[int] = 1_000_000
     default_num_envs: ClassVar[int] = 1
     rule_bytes_a_pair: ClassVar[int] = 0
 
-    discount: Real = setting(None, optional(fraction), "γ; left out, an MDP's own or 0.99")
+    discount: Real = setting(
+        None, optional(fraction), "γ; none: an MDP's own, or from the episodes"
+    )
     learning_rate: Real = setting(
         None, optional(scheduled(fraction)), "α; none: it falls with the visits to each entry"
     )
@@ -178,12 +181,12 @@ class PrioritizedSweeping(TabularAgent):
     learning_rate: Real = setting(None, optional(scheduled(fraction)), "α; none: 1")
     planning_steps: int = setting(5, whole(1, 100_000), "the most backups after each real step")
     threshold: float = setting(
-        1e-4, not_negative, "ignore changes below this share of the largest reward"
+        1e-9, not_negative, "ignore changes below this share of an entry's own value"
     )
 
     def rule(self, table: Table, lanes: int) -> Any:
         tally, queue = planning.blank_tally(table), blank_heap(table.q.size)
-        caches = table.q.max(axis=1), table.q.flatten(), np.zeros(1)
+        caches = table.q.max(axis=1), table.q.flatten()
         return planning.PrioritizedSweeping(
             tally, self.planning_steps, self.threshold, queue, *caches
         )

@@ -23,7 +23,10 @@ Env = Annotated[str, typer.Argument(help="A Gymnasium id, or file.py:name.")]
 PolicyName = Annotated[
     str, typer.Argument(help="A policy file, a run folder, or file.py:function for your own rule.")
 ]
-Sample = Annotated[bool, typer.Option("--sample", help="Draw actions, not the best one.")]
+Sample = Annotated[
+    bool | None,
+    typer.Option("--sample/--greedy", help="Draw actions, or not. Left out, as the run scored it."),
+]
 Steps = Annotated[float | None, typer.Option(metavar="N", help="Environment steps in a run.")]
 Settings = Annotated[
     list[str] | None,
@@ -43,14 +46,11 @@ def environment(name: str, settings: list[str] | None) -> Any:
     return find_env({"env": name} | table, "env")
 
 
-def policy(name: str, sample: bool) -> Any:
+def policy(name: str) -> Any:
     from tdlearn.environments import naming
     from tdlearn.policies.loading import load
 
-    found = naming.find_in_file(name) if naming.is_file_reference(name) else load(name)
-    if getattr(found, "best_sampled", False) and not sample:
-        print("This policy's run scored it better with --sample.", file=sys.stderr)
-    return found
+    return naming.find_in_file(name) if naming.is_file_reference(name) else load(name)
 
 
 def folder_name(*names: Any) -> str:

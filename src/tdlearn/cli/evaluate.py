@@ -12,7 +12,7 @@ def evaluate(
     env: common.Env,
     episodes: Annotated[int | None, Option(help="How many to play; 100 if left out.")] = None,
     seed: Annotated[int | None, Option(help="Decides which episodes are played.")] = None,
-    sample: common.Sample = False,
+    sample: common.Sample = None,
     env_settings: common.EnvSettings = None,
     max_episode_steps: common.MaxEpisodeSteps = None,
     workers: common.Workers = None,
@@ -25,7 +25,7 @@ def evaluate(
         episodes=episodes, seed=seed, max_episode_steps=max_episode_steps, workers=workers
     )
     with common.stdout_to_stderr():
-        actor = common.policy(policy, sample)
+        actor = common.policy(policy)
         result = evaluate(actor, common.environment(env, env_settings), sample=sample, **options)
 
     if as_json:

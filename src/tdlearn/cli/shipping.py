@@ -40,7 +40,7 @@ def watch(
     out: Annotated[Path | None, Option(help="A .gif or .mp4 file; a window if left out.")] = None,
     episodes: Annotated[int | None, Option(help="How many to play; 1 if left out.")] = None,
     seed: Annotated[int | None, Option(help="Decides which episodes are played.")] = None,
-    sample: common.Sample = False,
+    sample: common.Sample = None,
     env_settings: common.EnvSettings = None,
     max_episode_steps: common.MaxEpisodeSteps = None,
     as_json: common.Json = False,
@@ -51,7 +51,7 @@ def watch(
     options = common.given(episodes=episodes, seed=seed, max_episode_steps=max_episode_steps)
     with common.stdout_to_stderr():
         result = watch(
-            common.policy(policy, sample),
+            common.policy(policy),
             common.environment(env, env_settings),
             out=out,
             sample=sample,
@@ -82,6 +82,10 @@ def report(
 def export(
     policy: Annotated[Path, Argument(help="A policy file or a run folder.")],
     out: Annotated[Path, Argument(metavar="FILE.onnx", help="The model to write.")],
+    sample: common.Sample = None,
+    by_index: Annotated[
+        bool, Option("--by-index", help="Take a model's states, and give its actions, as indices.")
+    ] = False,
     as_json: common.Json = False,
 ) -> None:
     """Write a policy as an ONNX model, from raw observations to final actions."""
@@ -90,5 +94,6 @@ def export(
 
     if out.suffix.lower() != ".onnx":
         checks.refuse("The file to write", str(out), "named like policy.onnx")
-    load(policy).to_onnx(out)
+    loaded = load(policy)
+    (loaded.by_index() if by_index else loaded).to_onnx(out, sample=sample)
     common.announce("Model", out, as_json)

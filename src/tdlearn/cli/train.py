@@ -90,6 +90,9 @@ def resume(
         float | None, Option(metavar="N", help="Extend the run to this many steps.")
     ] = None,
     max_seconds: Annotated[float | None, Option(help="Stop after this long.")] = None,
+    force: Annotated[
+        bool, Option("--force", help="Go on even if the environment's data has changed.")
+    ] = False,
     workers: common.Workers = None,
     progress: common.Progress = True,
     as_json: common.Json = False,
@@ -106,7 +109,7 @@ def resume(
     wanted = configs.read_to_resume(found[0]) | {"out": folder, "max_seconds": "none"}
     wanted |= common.given(steps=steps, max_seconds=max_seconds, workers=workers)
     many = {} if is_one_run else {"seeds": configs.read_toml(folder / SEEDS_FILE).get("seeds")}
-    _run(wanted, many | {"resume": True, "progress": progress}, as_json)
+    _run(wanted, many | {"resume": "force" if force else True, "progress": progress}, as_json)
 
 
 def _run(wanted: dict[str, Any], keywords: dict[str, Any], as_json: bool) -> None:
@@ -135,8 +138,8 @@ def _show_one(run: Any, folder: Path, as_json: bool) -> None:
         f"Trained for {run.steps:,} steps and {run.updates:,} updates in {run.seconds:.1f} s{early}"
     )
     print(f"Score: {run.evaluation or 'not evaluated'}")
-    if run.policy.best_sampled:
-        print("This policy does better sampled than greedy: use --sample, or act(..., rng=...).")
+    if run.policy.samples:
+        print("This policy does better sampled than greedy, so it draws its actions at random.")
     print(f"Policy: {fields['policy']}")
 
 

@@ -1,5 +1,6 @@
 """Atari games, through ale-py's own preprocessing."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,6 +32,28 @@ _CHECKS = {bool: checks.flag, int: checks.whole(0), float: checks.fraction}
 
 def is_atari(name: str) -> bool:
     return name.startswith("ALE/")
+
+
+def standard_id(name: str) -> str:
+    """`ALE/Pong-v5` for `ale_py:ALE/Pong-v5` or `ALE/Pong`. Any other name stays as it is."""
+    plain = name.rpartition(":")[2] if name.partition(":")[0].split(".")[0] == "ale_py" else name
+    if not is_atari(plain):
+        return name
+    return plain if re.search(r"-v\d+$", plain) else f"{plain}-v5"
+
+
+def refuse_raw(name: str, env: gym.Env[Any, Any]) -> None:
+    """Raise if an id has made a game of ale-py's own with raw frames, as `Pong-v4` does."""
+    base, arguments = env.unwrapped, env.spec.kwargs if env.spec else {}
+    is_raw = env.observation_space is base.observation_space and arguments.get("obs_type") != "ram"
+    if is_raw and type(base).__module__.startswith("ale_py."):
+        env.close()
+        game = str(arguments.get("game")).title().replace("_", "")
+        raise EnvError(
+            f"{name} is an Atari game with raw frames, and would not get the standard "
+            f'preprocessing. Use "ALE/{game}-v5", or for raw frames pass a function that calls '
+            "gymnasium.make."
+        )
 
 
 def protocol(name: str, given: dict[str, Any]) -> dict[str, Any]:

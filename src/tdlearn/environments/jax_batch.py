@@ -1,7 +1,7 @@
 """Many copies of a `JaxEnv` at once."""
 
-import hashlib
-from collections.abc import Sequence
+import copy
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -15,6 +15,7 @@ from tdlearn.environments.jax_env import JaxEnv
 from tdlearn.environments.pool import Pool, Seen, Step
 from tdlearn.environments.twins import TWINS
 from tdlearn.errors import EnvError
+from tdlearn.identity import fingerprint
 from tdlearn.spaces import nesting
 
 _CONTRACT = (
@@ -32,7 +33,8 @@ class JaxBatch:
     """
 
     def __init__(self, env: JaxEnv) -> None:
-        self.env = env
+        # Tracing may come later, by when the user may have changed the attributes of theirs.
+        self.env = env = copy.copy(env)
         key = jax.eval_shape(jax.random.key, 0)
         action = nesting.build(env.action_space, _example)
         try:
@@ -43,7 +45,11 @@ class JaxBatch:
             raise EnvError(f"{type(env).__name__} failed: {error}\n{_CONTRACT}") from error
         # JAX caches traces by function, hence a new function for each one here.
         whole = jax.jit(lambda action, key: (env.reset(key), self._first_step(action, key)))
-        self._fingerprint = hashlib.sha256(whole.lower(action, key).as_text().encode()).digest()
+        traced = whole.trace(action, key)
+        text = traced.lower().as_text()
+        # The text leaves out large arrays, and whatever a callback does in Python.
+        called_back = env if "callback" in text else None
+        self._fingerprint = fingerprint(text, list(_constants(traced.jaxpr)), called_back)
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -80,6 +86,19 @@ class JaxBatch:
 
 
 _KEY = object()
+
+
+def _constants(part: Any) -> Iterator[Any]:
+    """The arrays in a traced program, and in the programs that it calls."""
+    if isinstance(part, list | tuple):
+        for item in part:
+            yield from _constants(item)
+    elif hasattr(part, "eqns"):
+        yield from getattr(part, "consts", ())
+        program = getattr(part, "jaxpr", part)
+        used = [variable for equation in program.eqns for variable in equation.invars]
+        yield from (v.val for v in [*used, *program.outvars] if np.ndim(getattr(v, "val", 0)))
+        yield from _constants([list(equation.params.values()) for equation in program.eqns])
 
 
 def _common_type(fresh: Any, stepped: Any) -> Any:

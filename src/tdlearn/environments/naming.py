@@ -43,6 +43,11 @@ class NamedEnv:
     def find(self) -> Any:
         return find_in_file(self.name)
 
+    def identity_parts(self) -> Any:
+        """What the name stands for in this process, wherever its file lies."""
+        meaning = self.find() if is_file_reference(self.name) else registration(self.name)
+        return self.name.rpartition(":")[2], self.arguments, meaning
+
 
 @dataclass(frozen=True)
 class FoundEnv(NamedEnv):
@@ -69,7 +74,37 @@ def env(name: str, /, **arguments: Any) -> NamedEnv:
         name = f"{Path(file).expanduser().resolve()}:{attribute}"
     elif name.endswith(".py"):
         raise EnvError(f'Say which class or function in {name} to use, as "{name}:Name".')
+    name = atari.standard_id(name)
     return NamedEnv(name, atari.protocol(name, arguments) if atari.is_atari(name) else arguments)
+
+
+def portable(given: Any) -> Any:
+    """An environment in a form that needs no file of the user's to be made."""
+    named = env(given) if isinstance(given, str) else given
+    if isinstance(named, NamedEnv) and is_file_reference(named.name):
+        return FoundEnv(named.name, named.arguments, named.find())
+    return named
+
+
+def spec_of(name: str) -> Any:
+    """The registered spec that `gymnasium.make(name)` would use, or None."""
+    name = name.rpartition(":")[2]
+    versions = [spec for id_, spec in gym.registry.items() if id_.rpartition("-v")[0] == name]
+    return gym.registry.get(name) or max(versions, key=lambda spec: spec.version or 0, default=None)
+
+
+def registration(name: str) -> Any:
+    """What an id has been registered as, with the user's own class or function where it has one."""
+    spec = None if atari.is_atari(name) else spec_of(name)
+    return spec and (maker_of(spec), spec.kwargs, spec.max_episode_steps, spec.additional_wrappers)
+
+
+def maker_of(spec: Any) -> Any:
+    """The class or function behind a spec. For Gymnasium's and ale-py's own, only its name."""
+    maker = spec.entry_point
+    if not isinstance(maker, str) or maker.startswith(("gymnasium.", "ale_py.")):
+        return maker
+    return gym.envs.registration.load_env_creator(maker)
 
 
 def is_file_reference(name: str) -> bool:
@@ -123,7 +158,7 @@ def check_arguments(label: str, make: Any, arguments: dict[str, Any]) -> None:
 
 def _make_registered(name: str, arguments: dict[str, Any]) -> gym.Env[Any, Any]:
     try:
-        return gym.make(name, **{"disable_env_checker": True} | arguments)
+        made = gym.make(name, **{"disable_env_checker": True} | arguments)
     except (gym.error.DependencyNotInstalled, ImportError) as error:
         raise EnvError(f"{name} needs a package that is not installed: {error}") from error
     except gym.error.Error as error:
@@ -140,3 +175,5 @@ def _make_registered(name: str, arguments: dict[str, Any]) -> gym.Env[Any, Any]:
         own = arguments.keys() - inspect.signature(gym.make).parameters.keys()
         check_arguments(name, maker, gym.spec(name).kwargs | {key: arguments[key] for key in own})
         raise EnvError(f"Cannot make {name} with {arguments}: {error}") from error
+    atari.refuse_raw(name, made)
+    return made

@@ -17,6 +17,7 @@ from tdlearn.environments.pool import Copies, Pool
 from tdlearn.environments.remembering import RememberingJaxEnv, RememberingPool
 from tdlearn.environments.vector import Vector
 from tdlearn.errors import EnvError, SettingError
+from tdlearn.spaces.labels import Labels
 from tdlearn.spaces.masks import MASK_KEY
 from tdlearn.spaces.window import Window
 
@@ -32,7 +33,7 @@ class Source:
     def __init__(
         self, env: Any, max_episode_steps: int | None = None, memory: int | None = None
     ) -> None:
-        self._given = env
+        self.given = env
         self._own_limit, self.memory = max_episode_steps, memory
         self._cleanup = contextlib.ExitStack()
         self._made: list[Any] = []
@@ -52,6 +53,8 @@ class Source:
         self.action_space: gym.Space[Any] = _space(first, f"{prefix}action_space")
         self._plain_space = self.observation_space
         self.discount: float | None = self.model and self.model.discount
+        self.labels: Labels | None = self.model and self.model.labels
+        """The names of a model's states and actions, also where observations are windows."""
         self.window = Window(self.observation_space, self.action_space, memory) if memory else None
         self.observation_space = self.window.space if self.window else self.observation_space
         declared = first if isinstance(first, JaxEnv | ModelEnv | Atari) else first.spec
@@ -68,7 +71,7 @@ class Source:
 
     @property
     def label(self) -> str:
-        name = self._given.name if isinstance(self._given, NamedEnv) else self._given
+        name = self.given.name if isinstance(self.given, NamedEnv) else self.given
         return name if isinstance(name, str) else type(self.model or self.first).__name__
 
     @property
@@ -82,7 +85,7 @@ class Source:
 
     @property
     def is_id(self) -> bool:
-        return isinstance(self._given, str) and not naming.is_file_reference(self._given)
+        return isinstance(self.given, str) and not naming.is_file_reference(self.given)
 
     @property
     def is_light(self) -> bool:
@@ -97,6 +100,10 @@ class Source:
     @property
     def fits_workers(self) -> bool:
         return self._make is not None and not isinstance(self.first, VectorEnv)
+
+    def fresh(self) -> Any:
+        """An environment that nothing has reset yet, or None if the user gave the only one."""
+        return None if self._make is None else self._another()
 
     def gives_masks(self) -> bool:
         """Whether masks come beside the observations. This resets the environment."""
@@ -121,10 +128,10 @@ class Source:
     def _plain_jax_env(self) -> JaxEnv | None:
         if isinstance(self.first, JaxEnv):
             return self.first
-        if self._is_classic and not gym.spec(self.first.spec.id).kwargs:
-            from tdlearn.environments.twins import TWINS
+        if self._is_classic:
+            from tdlearn.environments.twins import twin_of
 
-            return TWINS.get(self._given)
+            return twin_of(self.given)
         return None
 
     def size(self, wanted: int | None, default: int) -> int:
@@ -160,7 +167,10 @@ class Source:
                 )
             from tdlearn.environments.workers import Workers
 
-            pool = Workers(self._make, size, self._plain_space, self._own_limit, workers)
+            make = self._make
+            if isinstance(self.given, str | NamedEnv) and not self.is_model:
+                make = functools.partial(naming.portable(self.given).make, self._own_limit)
+            pool = Workers(make, size, self._plain_space, self._own_limit, workers, self.given)
         elif isinstance(self.first, VectorEnv):
             pool = Vector(self._take(), self._own_limit)
         else:

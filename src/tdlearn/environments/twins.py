@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium import spaces
+from gymnasium import registry, spaces
 
 from tdlearn.arrays import Array
 from tdlearn.environments.jax_env import JaxEnv
@@ -173,3 +173,19 @@ TWINS: dict[str, JaxEnv] = {
     "MountainCarContinuous-v0": MountainCarContinuous(),
     "Pendulum-v1": Pendulum(),
 }
+_ENTRY_POINTS = {
+    "CartPole-v1": "cartpole:CartPoleEnv",
+    "Acrobot-v1": "acrobot:AcrobotEnv",
+    "MountainCar-v0": "mountain_car:MountainCarEnv",
+    "MountainCarContinuous-v0": "continuous_mountain_car:Continuous_MountainCarEnv",
+    "Pendulum-v1": "pendulum:PendulumEnv",
+}
+
+
+def twin_of(name: str) -> JaxEnv | None:
+    """The twin of an id, unless it has none or has been registered as anything but Gymnasium's."""
+    if name not in TWINS:
+        return None
+    spec = registry[name]
+    is_stock = spec.entry_point == f"gymnasium.envs.classic_control.{_ENTRY_POINTS[name]}"
+    return TWINS[name] if is_stock and not (spec.kwargs or spec.additional_wrappers) else None

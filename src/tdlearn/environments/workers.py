@@ -10,6 +10,7 @@ import cloudpickle
 import gymnasium as gym
 from loky.backend import get_context
 
+from tdlearn.environments import parcels
 from tdlearn.environments.pool import Copies
 from tdlearn.errors import EnvError
 
@@ -26,10 +27,12 @@ class Workers(Copies):
         observation_space: gym.Space[Any],
         limit: int | None,
         workers: int,
+        given: Any,
     ) -> None:
+        """`given` is the environment as the user passed it, in case that is an id."""
         super().__init__(make, size, observation_space, limit)
         try:
-            recipe = cloudpickle.dumps((make, size, observation_space, limit))
+            recipe = parcels.pack((make, size, observation_space, limit), [given])
         except Exception as error:
             raise EnvError(
                 f"The environment cannot be sent to worker processes: {error}. Open files and "
@@ -109,7 +112,7 @@ def _serve(pipe: Any, recipe: bytes) -> None:
             method, *arguments = pipe.recv()
             try:
                 if copies is None:
-                    make, *rest = cloudpickle.loads(recipe)
+                    make, *rest = parcels.unpack(recipe)
                     copies = Copies(_closed_with(made, make), *rest)
                 reply = cloudpickle.dumps(getattr(copies, method)(*arguments))
             except Exception as error:

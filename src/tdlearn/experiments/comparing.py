@@ -6,15 +6,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from tdlearn import checks
 from tdlearn.environments.source import Source
 from tdlearn.errors import SettingError
 from tdlearn.experiments.comparison import Comparison
 from tdlearn.experiments.jobs import Job, all_keywords
 from tdlearn.experiments.many import check_job, seed_list
-from tdlearn.experiments.records import job_fingerprint, run_recorded
+from tdlearn.experiments.records import Record, run_recorded
+from tdlearn.experiments.reuse import job_fingerprints
 from tdlearn.seeds import Stream, reset_seeds
 from tdlearn.spaces.actions import Actions
 from tdlearn.spaces.observations import Observations
@@ -44,7 +43,7 @@ def compare(
         agents: Names, and their agents.
         envs: An environment, a list of them, or a dict of names and environments.
         steps: For every run. Left out, it is the least of the agents' defaults.
-        policy: Score each run's "last" policy, or the "best" of its snapshots.
+        policy: Score each run's "last" policy, or with "best" the one that `td.train` ships.
         reference: For some environments, the score that counts as 1.
         out: A folder for the runs and the results. Runs that it already holds are not repeated.
         executor: A Dask client, its scheduler's address, or any concurrent.futures executor.
@@ -68,10 +67,11 @@ def compare(
 
     cells = [(agent, env, seed) for agent in agents for env in envs for seed in seeds]
     jobs = [Job(agents[agent], envs[env], keywords | {"seed": seed}) for agent, env, seed in cells]
-    folders = [
-        out and run_folder(Path(out), job, *cell[:2]) for job, cell in zip(jobs, cells, strict=True)
-    ]
-    outcomes = run_recorded(jobs, folders, executor, "Comparing", progress)  # type: ignore[arg-type]
+    records: list[Record | None] = [None] * len(jobs)
+    if out is not None:
+        marks = zip(cells, job_fingerprints(jobs), strict=True)
+        records = [Record(_run_folder(Path(out), *cell, mark), mark) for cell, mark in marks]
+    outcomes = run_recorded(jobs, records, executor, "Comparing", progress)
     random = (
         {name: _random_score(env, keywords) for name, env in envs.items()}
         if len(envs) > 1 or reference
@@ -101,10 +101,10 @@ def scoring_keywords(given: dict[str, Any], policy: str) -> dict[str, Any]:
     return keywords | ({"evaluations": 1} if policy == "last" else {})
 
 
-def run_folder(out: Path, job: Job, *names: str) -> Path:
+def _run_folder(out: Path, agent: str, env: str, seed: int, fingerprint: str) -> Path:
     """The fingerprint is in the name, so a changed run never replaces an earlier one."""
-    safe = [re.sub(r"[^\w-]+", "-", name)[:60] or "-" for name in names]
-    return out.joinpath("runs", *safe, f"seed-{job.keywords['seed']}-{job_fingerprint(job)}")
+    safe = [re.sub(r"[^\w-]+", "-", name)[:60] or "-" for name in (agent, env)]
+    return out.joinpath("runs", *safe, f"seed-{seed}-{fingerprint}")
 
 
 def _named(envs: Any, agents: Mapping[str, Any], keywords: dict[str, Any]) -> dict[str, Any]:
@@ -123,9 +123,11 @@ def _named(envs: Any, agents: Mapping[str, Any], keywords: dict[str, Any]) -> di
 
 
 def _random_score(env: Any, keywords: dict[str, Any]) -> float:
-    rng, limit = np.random.default_rng(0), keywords["max_episode_steps"]
+    limit = keywords["max_episode_steps"]
     with Source(env if keywords["eval_env"] is None else keywords["eval_env"], limit) as source:
         task = Task(Observations(source.observation_space), Actions(source.action_space))
         arena = Arena(source, 1, limit or default_cap(source))
         seeds = reset_seeds(0, Stream.PROBE, _RANDOM_EPISODES)
-        return arena.play(lambda seen, count: task.random_actions(*seen, count, rng), seeds).mean
+        return arena.play(
+            lambda seen, count, rng: task.random_actions(*seen, count, rng), seeds
+        ).mean

@@ -98,7 +98,7 @@ class Comparison:
 
     def notes(self) -> list[str]:
         _, envs, seeds = self.names
-        which = "last policy" if self.policy == "last" else "best snapshot"
+        which = "last policy" if self.policy == "last" else "best snapshot, as td.train chooses it"
         sampled = sum(
             bool(getattr(getattr(run, "evaluation", None), "sampled", False))
             for run in self.runs.values()

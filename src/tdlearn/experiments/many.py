@@ -1,21 +1,24 @@
 """`td.train_many`."""
 
+import dataclasses
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
-from tdlearn import checks
+from tdlearn import checks, migrations
+from tdlearn.agents import agent_name
 from tdlearn.agents.base import check_agent
 from tdlearn.environments.source import Source
 from tdlearn.errors import Error, FileError, SettingError
-from tdlearn.experiments.fingerprints import fingerprint
 from tdlearn.experiments.jobs import Failure, Job, all_keywords
-from tdlearn.experiments.records import job_fingerprint, run_recorded
+from tdlearn.experiments.records import Record, run_recorded
+from tdlearn.experiments.reuse import job_fingerprints
 from tdlearn.files import write_atomically
-from tdlearn.spelling import setting_to_toml
-from tdlearn.training.config import read_toml
+from tdlearn.identity import fingerprint
+from tdlearn.spelling import is_spelled
+from tdlearn.training import config
 from tdlearn.training.folder import CONFIG_FILE, RunFolder, read_result
 from tdlearn.training.options import Options
 from tdlearn.training.run import Run
@@ -56,15 +59,18 @@ def train_many(
         # An executor's workers may not share our disk, so their runs are written here.
         files = {"out": path} if executor is None else _NO_FILES
         jobs.append(Job(agent, env, keywords | files | {"seed": seed}))
-    for job, path in zip(jobs, paths, strict=True):
-        if path and (path / CONFIG_FILE).exists():
-            _check_reusable(job, path, keywords["resume"], executor)
-
+    records: list[Record | None] = [None] * len(jobs)
     if out is not None:
-        _note_seeds(Path(out).expanduser() / SEEDS_FILE, seeds, agent)
-    folders = [None] * len(jobs) if executor is None else paths
+        _check_free(paths, keywords["resume"])
+        if executor is not None:
+            forced = keywords["resume"] == "force"
+            marks = zip(jobs, paths, job_fingerprints(jobs), strict=True)
+            records = [_record_for(*each, forced) for each in marks]
+        _note_seeds(
+            Path(out).expanduser() / SEEDS_FILE, seeds, agent, keywords["resume"] == "force"
+        )
     title = f"{type(agent).__name__} on {label}"
-    outcomes = dict(zip(seeds, run_recorded(jobs, folders, executor, title, progress), strict=True))
+    outcomes = dict(zip(seeds, run_recorded(jobs, records, executor, title, progress), strict=True))
     runs = {seed: run for seed, run in outcomes.items() if isinstance(run, Run)}
     if len(runs) < len(seeds):
         raise FailedRunsError(
@@ -99,36 +105,57 @@ def check_job(job: Job) -> str:
         return source.label
 
 
-def _note_seeds(path: Path, seeds: list[int], agent: Any) -> None:
+def _note_seeds(path: Path, seeds: list[int], agent: Any, forced: bool) -> None:
     """For `tdlearn resume`, since seeds that have not begun have no folder."""
-    code = fingerprint(
-        type(agent), [value for value in agent.settings().values() if not _is_plain(value)]
-    )
-    earlier = (
-        read_toml(path) if any(path.parent.glob(f"seed-*/{CONFIG_FILE}")) and path.exists() else {}
-    )
-    if earlier.get("agent_code", code) != code:
+    # `td.train` compares the settings that a config can hold.
+    objects = [value for value in agent.settings().values() if not is_spelled(value)]
+    code = fingerprint(agent_name(type(agent)) or type(agent), objects)
+    has_runs = any(path.parent.glob(f"seed-*/{CONFIG_FILE}")) and path.exists()
+    earlier = config.read_toml(path) if has_runs else {}
+    if earlier.get("agent", code) != code and not forced:
         raise SettingError(
             f"The runs in {path.parent} were made by another agent, or its code has changed since. "
             "Choose a new folder."
         )
     listed = list(dict.fromkeys([*earlier.get("seeds", []), *seeds]))
-    write_atomically(path, tomli_w.dumps({"seeds": listed, "agent_code": code}).encode())
+    write_atomically(path, tomli_w.dumps({"seeds": listed, "agent": code}).encode())
 
 
-def _is_plain(value: Any) -> bool:
-    """Whether a config can hold it. `td.train` compares those."""
-    return not isinstance(setting_to_toml(value), dict)
-
-
-def _check_reusable(job: Job, path: Path, resume: bool, executor: Any) -> None:
-    if not resume:
+def _check_free(paths: list[Path], resume: bool) -> None:
+    taken = [path for path in paths if (path / CONFIG_FILE).exists()]
+    if taken and not resume:
         raise FileError(
-            f"{path} already holds a run, and a run is never overwritten. Choose a new folder, or "
-            "go on with resume=True or --resume."
+            f"{taken[0]} already holds a run, and a run is never overwritten. Choose a new folder, "
+            "or go on with resume=True or --resume."
         )
+
+
+def _record_for(job: Job, path: Path, mark: str, forced: bool) -> Record:
+    """Refuses a folder that holds another job's finished run."""
     result = read_result(path)
-    if executor is not None and result and result.get("fingerprint") != job_fingerprint(job):
+    if result is None:
+        return Record(path, mark)
+    if forced or migrations.has_older_fingerprint(result):
+        _check_settings(job, path)
+        return Record(path, result.get("identity"))
+    if result.get("identity") != mark:
         raise SettingError(
-            f"{path} holds a run with other settings or other code. Choose a new folder."
+            f"{path} holds a run with other settings, code or data. Choose a new folder."
         )
+    return Record(path, mark)
+
+
+def _check_settings(job: Job, path: Path) -> None:
+    earlier = config.read(path / CONFIG_FILE)
+    options = Options.among(job.keywords, job.agent.default_steps)
+    if options.steps != earlier["steps"]:
+        raise SettingError(
+            f"{path} holds a run of {earlier['steps']:,} steps. Choose a new folder."
+        )
+    options = dataclasses.replace(options, num_envs=options.num_envs or earlier["num_envs"])
+    unset = [name for name in job.agent.settings() if not job.agent.is_given(name)]
+    agent = config.with_earlier_defaults(job.agent, earlier, unset)
+    agent = agent.resolved(options.steps).with_values(
+        {"discount": None} if agent.derives_discount else {}
+    )
+    config.check_goes_on(path, earlier, config.to_toml(agent, job.env, job.keywords, options, {}))

@@ -12,7 +12,6 @@ import cloudpickle
 import loky
 
 from tdlearn import checks, interrupts
-from tdlearn.agents.base import is_tabular
 from tdlearn.environments.source import Source
 from tdlearn.errors import Error
 from tdlearn.experiments.jobs import Failure, Job, Outcome, packed, run_job, run_packed
@@ -56,7 +55,7 @@ def run_jobs(jobs: Sequence[Job], executor: Any) -> Iterator[tuple[int, Outcome]
 
 
 def _is_compiled(job: Job) -> bool:
-    if is_tabular(job.agent):
+    if job.agent.is_tabular:
         return False
     with Source(job.env) as source:
         return source.jax_env() is not None

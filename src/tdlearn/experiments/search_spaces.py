@@ -1,10 +1,10 @@
 """What `td.tune` tries for each agent, unless it is told."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from tdlearn import checks
-from tdlearn.agents.base import is_tabular
 from tdlearn.errors import SettingError
 from tdlearn.schedules import Linear
 from tdlearn.spelling import setting_to_toml
@@ -38,7 +38,7 @@ _DISCOUNTS = [0.9, 0.97, 0.99, 0.997]
 
 def default_ranges(agent: Any, has_own_discount: bool, has_reals: bool) -> dict[str, Any]:
     """The usual ranges of those settings that the agent has and that the user left alone."""
-    ranges = (_FOR_TABLES if is_tabular(agent) else _FOR_NETWORKS) | {"discount": _DISCOUNTS}
+    ranges = (_FOR_TABLES if agent.is_tabular else _FOR_NETWORKS) | {"discount": _DISCOUNTS}
     settings = agent.settings()
     idle = {
         "discount": has_own_discount,
@@ -48,7 +48,9 @@ def default_ranges(agent: Any, has_own_discount: bool, has_reals: bool) -> dict[
         "entropy_weight": settings.get("entropy_weight") is None,  # SAC tunes its own.
     }
     ranges = {
-        k: v for k, v in ranges.items() if k in settings and agent.is_default(k) and not idle.get(k)
+        k: v
+        for k, v in ranges.items()
+        if k in settings and not agent.is_given(k) and not idle.get(k)
     }
     if not ranges:
         raise SettingError(f"Nothing of this {type(agent).__name__} is left to tune. Give a space.")
@@ -63,20 +65,28 @@ def space_of(agent: Any, ranges: Mapping[str, Any]) -> Space:
         elif not isinstance(values, list) or not values:
             checks.refuse(f"space[{name!r}]", values, "a pair (low, high) or a list of choices")
         for value in values:
-            type(agent)(**agent.settings() | {name: value})
+            agent.replaced(**{name: value})
 
     def suggest(trial: Any, name: str, values: Any) -> Any:
         if isinstance(values, list):
             labels = [str(setting_to_toml(value)) for value in values]
             return values[labels.index(trial.suggest_categorical(name, labels))]
         low, high = values
-        whole = type(getattr(agent, name)) is int
+        # The setting's check says which kind it is, since its default may be None.
+        whole = type(getattr(agent.replaced(**{name: low}), name)) is int
         drawn = (trial.suggest_int if whole else trial.suggest_float)(
             name, low, high, log=0 < 10 * low <= high
         )
-        return _in_place_of(getattr(agent, name), name, drawn if whole else float(f"{drawn:.3g}"))
+        value = drawn if whole else _tidied(drawn, low, high)
+        return _in_place_of(getattr(agent, name), name, value)
 
     return lambda trial: {name: suggest(trial, name, values) for name, values in ranges.items()}
+
+
+def _tidied(value: float, low: float, high: float) -> float:
+    """`value` with three digits, or with more where the range is narrow beside its ends."""
+    digits = 3 + max(0, math.ceil(math.log10(max(abs(low), abs(high)) / (high - low))) - 1)
+    return min(max(float(f"{value:.{digits}g}"), low), high)
 
 
 def _in_place_of(current: Any, name: str, value: float) -> Any:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from tdlearn import pages
-from tdlearn.training.scores import mean_interval
+from tdlearn.training.intervals import rounded, student_interval
 
 ENOUGH_SEEDS = 5
 RESAMPLES = 20_000
@@ -24,8 +24,9 @@ class Estimate(NamedTuple):
     high: float
 
     def __str__(self) -> str:
-        interval = f" ({pages.shown(self.low)} to {pages.shown(self.high)})"
-        return pages.shown(self.value) + ("" if np.isnan(self.low) else interval)
+        if np.isnan(self.low):
+            return pages.shown(self.value)
+        return "{} ({} to {})".format(*rounded(*self))
 
     @classmethod
     def of_scores(cls, scores: np.ndarray) -> Self:
@@ -38,7 +39,9 @@ class Estimate(NamedTuple):
 def mean(sample: ArrayLike) -> Estimate:
     """With Student's interval, unless there is only one number."""
     values = np.ravel(sample).astype(float)
-    return Estimate(values.mean(), *(mean_interval(values) if len(values) > 1 else [math.nan] * 2))
+    return Estimate(
+        values.mean(), *(student_interval(values) if len(values) > 1 else [math.nan] * 2)
+    )
 
 
 def difference(first: ArrayLike, second: ArrayLike) -> Estimate:

@@ -19,13 +19,13 @@ from tdlearn.errors import Error, FileError
 from tdlearn.experiments import search_spaces
 from tdlearn.experiments.comparing import compare, scoring_keywords
 from tdlearn.experiments.comparison import Comparison
-from tdlearn.experiments.fingerprints import fingerprint
 from tdlearn.experiments.jobs import Failure, Job
 from tdlearn.experiments.many import check_job
 from tdlearn.experiments.pools import run_jobs
-from tdlearn.experiments.records import job_fingerprint
+from tdlearn.experiments.reuse import job_fingerprints
 from tdlearn.extras import needed
 from tdlearn.files import write_atomically
+from tdlearn.identity import fingerprint
 from tdlearn.spaces.actions import Actions
 from tdlearn.spelling import setting_to_toml
 from tdlearn.training import config
@@ -110,7 +110,8 @@ def tune(
     )
     folder = None if out is None else Path(out).absolute()
 
-    with _opened(optuna, folder, fingerprint(job_fingerprint(job), space, seeds)) as study:
+    name = fingerprint(job_fingerprints([job]), space, seeds) if folder else "tdlearn"
+    with _opened(optuna, folder, name) as study:
         search = _Search(optuna, study, job, suggest, executor, progress)
         while (done := len(search.ended())) < trials:
             study.sampler = optuna.samplers.TPESampler(
@@ -126,9 +127,8 @@ def tune(
     comparison = compare(agents, [env], seeds=fresh, steps=steps, **keywords | where)
     if folder:
         options = Options.among(job.keywords, comparison.steps)
-        text = config.to_toml(
-            winner, env, job.keywords, dataclasses.replace(options, evaluations=20), options.steps
-        )
+        options = dataclasses.replace(options, evaluations=20)
+        text = config.to_toml(winner, env, job.keywords, options, {}, only_given=True)
         write_atomically(folder / BEST_FILE, text.encode())
     return Tuning(winner, settings, comparison, study, folder and folder / BEST_FILE)
 
@@ -147,7 +147,7 @@ class _Search:
         return [trial for trial in finished if not trial.user_attrs.get("broken_off")]
 
     def agent_with(self, settings: dict[str, Any]) -> Any:
-        return type(self.job.agent)(**self.job.agent.settings() | settings)
+        return self.job.agent.replaced(**settings)
 
     def try_some(self, count: int, seeds: int) -> None:
         """All take a seed at a time, so that the weak ones can be pruned between seeds."""

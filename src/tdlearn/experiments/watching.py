@@ -30,7 +30,7 @@ def watch(
     out: str | os.PathLike[str] | None = None,
     episodes: int = 1,
     seed: int = 0,
-    sample: bool = False,
+    sample: bool | None = None,
     max_episode_steps: int | None = None,
 ) -> Evaluation:
     """Play the episodes that `td.evaluate` would, in a window or into a .gif or .mp4 file.

@@ -208,6 +208,11 @@ class MDP:
         steps = _HORIZONS_AN_EPISODE / (1 - self.discount) if self.discount < 1 else math.inf
         return round(min(max(steps, _EPISODE_STEPS[0]), _EPISODE_STEPS[1]))
 
+    def identity_parts(self) -> Any:
+        """All that makes it this model."""
+        names = [part.labels for part in self.labels]
+        return self.outcomes[:3], self.terminal, self.start, self.masks, self.discount, names
+
     def with_discount(self, discount: float) -> Self:
         """The same model under another discount."""
         changed = type(self).__new__(type(self))

@@ -40,6 +40,10 @@ class Sheet:
         return f"{self.name}, row {self.row_numbers[row]} (state {state!r}, action {action!r})"
 
 
+class IfPresent(tuple[str, ...]):
+    """A choice of names for a column that a table need not have."""
+
+
 def read(source: Any, wanted: Sequence[Sequence[str]]) -> Sheet:
     """`wanted` lists the columns. Each is a choice of names, of which the table must have one."""
     if not isinstance(source, str | os.PathLike):
@@ -189,18 +193,20 @@ def _plain(title: Any) -> str:
 
 
 def _find_header(name: str, rows: list[Any], wanted: Sequence[Sequence[str]]) -> int:
+    needed = [choice for choice in wanted if not isinstance(choice, IfPresent)]
+
     def missing(row: list[Any]) -> list[Sequence[str]]:
         titles = set(map(_plain, row))
-        return [choice for choice in wanted if titles.isdisjoint(map(_plain, choice))]
+        return [choice for choice in needed if titles.isdisjoint(map(_plain, choice))]
 
-    gaps = [missing(row) for row in rows] or [list(wanted)]
+    gaps = [missing(row) for row in rows] or [list(needed)]
     best = min(range(len(gaps)), key=lambda number: len(gaps[number]))
     if not gaps[best]:
         return best
-    nearest = f" The nearest has {rows[best]}." if len(gaps[best]) < len(wanted) else ""
+    nearest = f" The nearest has {rows[best]}." if len(gaps[best]) < len(needed) else ""
     raise ModelError(
         f"{name} has no column {' or '.join(map(repr, gaps[best][0]))}. One row must name the "
-        f"columns {', '.join(' or '.join(choice) for choice in wanted)}, in a text file with "
+        f"columns {', '.join(' or '.join(choice) for choice in needed)}, in a text file with "
         f"commas, semicolons, tabs or bars between them.{nearest}"
     )
 

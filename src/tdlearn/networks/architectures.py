@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -12,11 +12,12 @@ import jax.numpy as jnp
 
 from tdlearn.arrays import Array
 from tdlearn.errors import SettingError
+from tdlearn.identity import fingerprint
 from tdlearn.policies.layers import Network, Weights
 from tdlearn.spaces.observations import Observation
 from tdlearn.spaces.one_hot import OneHot
 
-_NOISE_SCALE = 0.5
+_NOISE_SCALE, _FIRST_BIAS = 0.5, 0.1
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,11 @@ class UserNetwork:
     input_shape: tuple[int, ...]
     outputs: int
     one_hot: OneHot
+    code: str = field(init=False)
+    """A digest of `make` and the data that it reads, on which compiled code is keyed."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "code", fingerprint(self.make))
 
     @jax.jit(static_argnums=0)
     def __call__(self, weights: Weights, features: Observation) -> Array:
@@ -82,6 +88,9 @@ def first_weights(network: Network, key: Array) -> Weights:
         layer, _, role = name.rpartition(".")
         if role == "weight":
             weights[name] = _bound(layer, shape) * part.reshape(shape)
+        elif role == "bias" and "hidden" in layer:
+            # With no bias, an input of zeros leaves every ReLU at its kink, with no gradient.
+            weights[name] = _FIRST_BIAS * part.reshape(shape)
         elif role.endswith("noise"):
             inputs = shapes[f"{layer}.weight_noise"][0]
             weights[name] = jnp.full(shape, _NOISE_SCALE / math.sqrt(inputs), jnp.float32)

@@ -37,6 +37,11 @@ class Distribution:
     def chances(self) -> Array:
         return namespace(self.mean).exp(self.log_chances)
 
+    @property
+    def allowed(self) -> Array:
+        """Like `log_chances`: whether each option exists, and passes the mask."""
+        return self.log_chances > _NEVER / 2
+
     def sample(self, noise: Array) -> Array:
         """`noise` has a Gumbel number for each option, and then a normal one for each real."""
         xp, count = namespace(self.mean), self.actions.count

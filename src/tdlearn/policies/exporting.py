@@ -1,4 +1,4 @@
-"""The ONNX model of a greedy policy: raw observations and masks in, final actions out."""
+"""The ONNX model of a policy: raw observations and masks in, final actions out."""
 
 import json
 from pathlib import Path
@@ -16,19 +16,25 @@ from tdlearn.policies.remembering import MemoryPolicy
 from tdlearn.policies.table_policy import TablePolicy
 from tdlearn.policies.tracing import Graph, Traced
 from tdlearn.spaces import nesting
+from tdlearn.spaces.actions import Actions
 from tdlearn.spaces.description import describe
+from tdlearn.spaces.labels import Names
 
 _OPSET, _IR_VERSION = 18, 8
 _KINDS = ("q-network", "table", "actor-critic", "squashed-actor")
 _MOST_BYTES = 2 * 10**9  # Protocol buffers end at 2 GiB.
 
 
-def to_onnx(policy: Policy, path: Path) -> None:
+def to_onnx(policy: Policy, path: Path, sample: bool) -> None:
     inner = policy.inner if isinstance(policy, MemoryPolicy) else policy
     _check_exportable(inner)
     onnx = needed("onnx", "onnx", "Exporting a policy")
     graph, task = Graph(onnx), inner.task
-    seen = _inputs(graph, "observation", policy.observation_space)
+    labels = policy.labels if policy.prefers_labels else None
+    if labels and labels.states.by_number and not labels.states.are_indices:
+        seen = _state_indices(graph, labels.states)
+    else:
+        seen = _inputs(graph, "observation", policy.observation_space)
     if isinstance(policy, MemoryPolicy):
         seen = policy.window.seeing(_inputs(graph, "memory", policy.window.past_space), seen, graph)
     mask = task.masks(seen, xp=graph)
@@ -39,9 +45,14 @@ def to_onnx(policy: Policy, path: Path) -> None:
         if isinstance(inner, TablePolicy)
         else task.observations.pack(seen, graph)
     )
-    actions = task.actions.to_env(inner.greedy(packed, mask))
+    chosen = inner.greedy(packed, mask)
+    if sample:
+        chosen = inner.with_noise(packed, mask, _noise(graph, task.actions, chosen))
+    actions = task.actions.to_env(chosen)
 
     outputs = _outputs("action", policy.action_space, actions)
+    if labels and len(labels.actions.by_number) == len(labels.actions):
+        outputs = {"action": graph.asarray(_numbers(labels.actions))[actions]}
     if isinstance(policy, MemoryPolicy):
         outputs |= _outputs(
             "next_memory", policy.window.past_space, policy.window.doing(seen, actions, graph)
@@ -57,8 +68,9 @@ def to_onnx(policy: Policy, path: Path) -> None:
         name: json.dumps(describe(getattr(policy, name)))
         for name in ("observation_space", "action_space")
     }
-    if inner.labels:
-        about["labels"] = inner.labels.to_bytes().tobytes().decode()
+    about["sampled"] = json.dumps(sample)
+    if policy.labels:
+        about["labels"] = policy.labels.to_bytes().tobytes().decode()
     onnx.helper.set_model_props(model, about)
     onnx.checker.check_model(model)
     write_atomically(path, model.SerializeToString())
@@ -83,6 +95,39 @@ def _check_exportable(policy: Policy) -> None:
         raise SettingError(
             f"This policy cannot be exported, since ONNX files end at 2 GB. {instead}"
         )
+
+
+def _numbers(names: Names) -> np.ndarray:
+    """The labels that are numbers, in the order of their indices: int64 if all are whole."""
+    numbers = list(names.by_number)
+    whole = all(x % 1 == 0 and abs(x) < 2**63 for x in numbers)
+    return np.array(numbers, np.int64 if whole else np.float64)
+
+
+def _state_indices(graph: Graph, states: Names) -> Traced:
+    """Takes states by their labels, and finds them by bisection. An unknown one makes it fail."""
+    numbers, indices = _numbers(states), np.array(list(states.by_number.values()))
+    order = numbers.argsort()
+    ordered, last = graph.asarray(numbers[order]), len(order) - 1
+    label = graph.input("observation", (), numbers.dtype)
+    place = (label > label).astype(np.int64)  # A zero for each row.
+    for power in reversed(range(last.bit_length())):
+        further = graph.minimum(place + 2**power, last)
+        place = graph.where(label >= ordered[further], further, place)
+    return graph.asarray(indices[order])[graph.where(ordered[place] == label, place, last + 1)]
+
+
+def _noise(graph: Graph, actions: Actions, batch: Traced) -> Traced:
+    """What `host_noise` draws, for as many rows as `batch` has."""
+    column = (batch[:, :1] if batch.ndim > 1 else batch[:, None]).astype(np.float32)
+
+    def drawn(op: str, count: int, **attributes: float) -> Traced:
+        shaped = column * np.zeros((1, count), np.float32)
+        return graph.node(op, [shaped], np.ones_like, **attributes)
+
+    uniform = drawn("RandomUniformLike", actions.count, low=1e-20, high=1 - 1e-7)
+    gumbel = 0 - graph.log(0 - graph.log(uniform))
+    return graph.concatenate([gumbel, drawn("RandomNormalLike", actions.reals)], axis=1)
 
 
 def _name(prefix: str, leaf: nesting.Leaf) -> str:

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
@@ -78,6 +78,8 @@ class Layers:
     noisy: bool = False
     """Whether each dense weight also has a scale for noise (Fortunato et al., 2018)."""
     one_hot: OneHot = OneHot()  # noqa: RUF009
+    padded: bool = True
+    """Whether a convolution gets a last window that overhangs, where it would miss some pixels."""
 
     @classmethod
     def of(
@@ -143,7 +145,9 @@ class Layers:
 
     def describe(self) -> dict[str, Any]:
         described = ("convolutions", "hidden", "activation", "layer_norm", "value_outputs")
-        return {"type": "mlp"} | {name: getattr(self, name) for name in described}
+        # Padding is recorded as true wherever it changes nothing.
+        padded = self.padded or self._picture_sizes == replace(self, padded=True)._picture_sizes
+        return {"type": "mlp", "padded": padded} | {name: getattr(self, name) for name in described}
 
     @classmethod
     def from_description(
@@ -153,7 +157,7 @@ class Layers:
         convolutions = data.get("convolutions", [[]] * len(pictures))
         if len(convolutions) != len(pictures) or data.get("activation", "relu") not in ACTIVATIONS:
             raise ValueError("it describes layers that cannot be built")
-        optional = ("activation", "layer_norm", "value_outputs")
+        optional = ("activation", "layer_norm", "value_outputs", "padded")
         return cls(
             observations.feature_count + extra_inputs,
             pictures,
@@ -169,8 +173,13 @@ class Layers:
         return int(self._streams[-1][-1].after.stop)
 
     @cached_property
+    def _picture_sizes(self) -> list[int]:
+        pairs = zip(self.pictures, self.convolutions, strict=True)
+        return [convolved_size(picture, layers, self.padded) for picture, layers in pairs]
+
+    @cached_property
     def _streams(self) -> list[list[_Dense]]:
-        first = self.numbers + sum(map(convolved_size, self.pictures, self.convolutions))
+        first = self.numbers + sum(self._picture_sizes)
         names = [f"hidden{i}" for i in range(len(self.hidden))] + ["head"]
         heads = {"value.": self.value_outputs, "": self.outputs - self.value_outputs}
         streams: dict[str, list[_Dense]] = {prefix: [] for prefix in heads if heads[prefix]}
@@ -188,15 +197,16 @@ class Layers:
     def _joined(self, weights: Weights, features: Observation) -> Array:
         parts = [features.vector]
         for number, (x, layers) in enumerate(zip(features.images, self.convolutions, strict=True)):
-            leading, size = x.shape[:-3], convolved_size(self.pictures[number], layers)
+            leading, size = x.shape[:-3], self._picture_sizes[number]
             if not layers:
                 parts.append(x.reshape(*leading, size).astype(np.float32) / np.float32(255))
                 continue
             x = x.reshape(-1, *x.shape[-3:]).transpose(1, 2, 3, 0)
-            for depth, (_, _, stride) in enumerate(layers):
+            for depth, (_, kernel, stride) in enumerate(layers):
                 name = f"picture{number}.conv{depth}"
                 weight = weights[f"{name}.weight"]
-                x = convolved(x, weight if depth else weight * _PIXEL, stride)
+                windows = _windows(x.shape[1:3], kernel, stride, self.padded)
+                x = convolved(x, weight if depth else weight * _PIXEL, stride, windows)
                 x = x + weights[f"{name}.bias"]
                 x = ACTIVATIONS[self.activation](
                     _normed(weights, name, x, 0) if self.layer_norm else x
@@ -218,12 +228,20 @@ def _normed(weights: Weights, name: str, x: Array, axis: int) -> Array:
     return x * weights[f"{name}.gain"] + weights[f"{name}.shift"]
 
 
-def convolved_size(picture: tuple[int, ...], convolutions: Convolutions) -> int:
+def convolved_size(
+    picture: tuple[int, ...], convolutions: Convolutions, padded: bool = False
+) -> int:
     """How many numbers the convolutions leave of a picture: 0 if it is too small for them."""
-    channels, *sides = picture
+    channels, sides = picture[0], picture[1:]
     for channels, kernel, stride in convolutions:  # noqa: B007
-        sides = [max(0, (side - kernel) // stride + 1) for side in sides]
+        sides = _windows(sides, kernel, stride, padded)
     return channels * math.prod(sides)
+
+
+def _windows(sides: tuple[int, ...], kernel: int, stride: int, padded: bool) -> tuple[int, ...]:
+    """How many windows a convolution places along each side."""
+    rounded = math.ceil if padded else math.floor
+    return tuple(max(0, rounded((side - kernel) / stride) + 1) for side in sides)
 
 
 def beside(features: Observation, numbers: Array) -> Observation:

@@ -2,11 +2,13 @@
 
 import importlib
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tdlearn import migrations
 from tdlearn.archive import POLICY
 from tdlearn.errors import FileError, SettingError
 from tdlearn.policies.base import Policy
@@ -40,7 +42,15 @@ def load(path: str | os.PathLike[str], agent: Any = None) -> Policy:
     path = Path(path)
     if path.is_dir():
         path /= POLICY_FILE
-    return restored(*POLICY.read(path), agent, path)
+    header, tensors = POLICY.read(path)
+    policy = restored(migrations.policy_header(header), tensors, agent, path)
+    if policy.best_sampled and not policy.samples:
+        warnings.warn(
+            f"{path} acts greedily, but its run scored it sampling its actions. Pass sample=True "
+            "or --sample, or set policy.samples = True and save it again.",
+            stacklevel=2,
+        )
+    return policy
 
 
 def restored(
@@ -50,16 +60,19 @@ def restored(
     try:
         kind = _class_of(header["kind"], agent, path)
         space = rebuild(header["observation_space"])
-        observations = Observations(space, header["channels"], header.get("clips", False))
+        observations = Observations(
+            space, header["channels"], header["clips"], header["squashes"], tensors.get("origin")
+        )
         task = Task(observations, Actions(rebuild(header["action_space"])), header["masked"])
         policy: Policy = kind.from_contents(task, Stored(header, tensors, observations, agent))
-        policy.best_sampled = header.get("best_sampled", False)
+        if memory := header.get("memory"):
+            seen = rebuild(memory["observation_space"])
+            policy = MemoryPolicy(policy, Window(seen, task.actions.space, memory["length"]))
+        policy.best_sampled, policy.samples = header["best_sampled"], header["samples"]
+        policy.training_returns = header["training_returns"] and tuple(header["training_returns"])
         if "labels" in tensors:
             policy.labels = Labels.from_bytes(tensors["labels"])
             policy.prefers_labels = header["prefers_labels"]
-        if memory := header.get("memory"):
-            seen = rebuild(memory["observation_space"])
-            return MemoryPolicy(policy, Window(seen, task.actions.space, memory["length"]))
         return policy
     except SettingError:
         raise

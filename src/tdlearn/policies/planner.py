@@ -134,7 +134,8 @@ class PlanningPolicy(Policy):
     def predict(self, observation: Any, action: Any) -> Prediction:
         """The model's forecast for one step, in the environment's own units."""
         model, observations = self.model, self.task.observations
-        vector = self.encode(observations.stack([self._state(observation)]))[0].vector
+        vector = self.encode(observations.stack([self.as_observation(observation)]))[0].vector
+        action = self.as_action(action, observation)
         given = (
             jnp.stack([x] * model.members) for x in (vector, self.task.actions.from_env([action]))
         )
@@ -143,13 +144,15 @@ class PlanningPolicy(Policy):
         spread = model.change_unit * np.sqrt(
             outcome.mean.var(0) + np.exp(outcome.log_variance).mean(0)
         )
-        expected, doubt = [vector[0, : observations.number_count] + mean[:-1]], [spread[:-1]]
+        numbers = vector[0, : observations.number_count] + mean[:-1]
+        expected, doubt = [numbers if self.origin is None else numbers + self.origin], [spread[:-1]]
         if labels := model.labels:
             chances = jax.nn.softmax(labels.grouped(outcome.label_logits, -np.inf)).mean(axis=0)
             expected.append(chances.argmax(axis=-1))
             doubt.append(1 - chances.max(axis=-1))
+        reached = self._nested(np.concatenate(expected), as_labels=True)
         return Prediction(
-            self._nested(np.concatenate(expected), as_labels=True),
+            self.labels.states[reached] if self.labels and self._is_label(observation) else reached,
             self._nested(np.concatenate(doubt), as_labels=False),
             float(mean[-1]),
             float(spread[-1]),

@@ -126,7 +126,7 @@ class QPolicy(Policy):
 
     @classmethod
     def from_contents(cls, task: Task, stored: Stored) -> Self:
-        dueling, atoms = bool(stored.header["dueling"]), stored.header.get("atoms")
+        dueling, atoms = bool(stored.header["dueling"]), stored.header["atoms"]
         network, weights = stored.network("network", (task.actions.count + dueling) * (atoms or 1))
         support = stored.tensors["support"].reshape(atoms) if "support" in stored.tensors else None
         scales = stored.scaling(), stored.number("reward_unit"), support

@@ -5,9 +5,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tdlearn.errors import SettingError
-from tdlearn.policies.base import Policy
+from tdlearn.policies.base import PLAY, Policy
 from tdlearn.spaces import nesting
 from tdlearn.spaces.description import describe
+from tdlearn.spaces.labels import Labels
 from tdlearn.spaces.observations import Observations
 from tdlearn.spaces.task import Task
 from tdlearn.spaces.window import Window
@@ -19,18 +20,22 @@ class MemoryPolicy(Policy):
     def __init__(self, inner: Policy, window: Window) -> None:
         super().__init__(Task(Observations(window.observation_space), inner.task.actions))
         self.inner, self.window = inner, window
-        self.stochastic, self.best_sampled = inner.stochastic, inner.best_sampled
+        for name in ("stochastic", *PLAY):
+            setattr(self, name, getattr(inner, name, getattr(self, name)))
+
+    @property
+    def origin(self) -> np.ndarray | None:
+        return self.inner.origin
 
     def start(self) -> "Episode":
-        return Episode(self.inner, self.window)
+        return Episode(self)
 
-    def to_data(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        header, tensors = self.inner.to_data()
+    def description(self) -> dict[str, Any]:
         memory = {
             "length": self.window.length,
             "observation_space": describe(self.observation_space),
         }
-        return header | {"memory": memory}, tensors
+        return self.inner.description() | {"memory": memory}
 
     def contents(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         return self.inner.contents()
@@ -48,18 +53,31 @@ class MemoryPolicy(Policy):
 class Episode:
     """Serves one episode, and assumes that each action that it gives is taken."""
 
-    def __init__(self, policy: Policy, window: Window) -> None:
-        self._policy, self._window, self._past = policy, window, window.blank(1)
-        self._stack = nesting.stacker(window.observation_space)
+    def __init__(self, policy: MemoryPolicy) -> None:
+        self._policy, self._past = policy, policy.window.blank(1)
+        self._stack = nesting.stacker(policy.observation_space)
 
     def act(
-        self, observation: Any, mask: Any = None, rng: np.random.Generator | None = None
+        self,
+        observation: Any,
+        mask: Any = None,
+        rng: np.random.Generator | None = None,
+        *,
+        sample: bool | None = None,
     ) -> Any:
-        seen = self._window.seeing(self._past, self._stack([observation]))
-        actions = self._policy.act_batch(seen, None if mask is None else [mask], rng)
-        self._past = self._window.doing(seen, actions)
-        return self._policy.task.actions.each(actions)[0]
+        """The episode's next action. The arguments are those of `Policy.act`."""
+        policy, window = self._policy, self._policy.window
+        seen = window.seeing(self._past, self._stack([policy.as_observation(observation)]))
+        read = policy.inner.read(seen, None if mask is None else [mask])
+        actions = policy.inner.choose(*read, policy.generator(rng, sample))
+        self._past = window.doing(seen, actions)
+        return policy.as_answer(policy.task.actions.each(actions)[0], observation)
 
 
-def with_memory(policy: Policy, window: Window | None) -> Policy:
-    return policy if window is None else MemoryPolicy(policy, window)
+def with_memory(policy: Policy, window: Window | None, labels: Labels | None = None) -> Policy:
+    """A policy for windows as one for the environment's observations, or for a model's labels."""
+    if window is None:
+        return policy
+    remembering = MemoryPolicy(policy, window)
+    remembering.labels = labels
+    return remembering

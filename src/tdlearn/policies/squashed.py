@@ -106,13 +106,16 @@ class SquashedPolicy(Policy):
     def value(self, observation: Any, action: Any = None, mask: Any = None) -> float:
         """The critics' mean value of an action, or of the greedy one, in reward units."""
         actions, (packed, masks) = self.task.actions, self._read_one(observation, mask)
-        taken = self.greedy(packed, masks) if action is None else actions.from_env([action])
+        if action is None:
+            taken = self.greedy(packed, masks)
+        else:
+            taken = actions.from_env([self.as_action(action, observation)])
         options, reals = actions.split(np.asarray(taken))
         values = self._values(packed, reals)[0]
         return float(values[range(len(values)), options[0] if actions.branches else 0].mean())
 
     def q_values(self, observation: Any, mask: Any = None) -> np.ndarray:
-        """Each option's value in reward units, with the entropy bonus of the steps after it."""
+        """Each option's value in reward units, with the entropy term of the steps after it."""
         if self.task.actions.reals:
             raise SettingError(
                 "Continuous actions cannot be listed. Use policy.value(observation, action)."
@@ -125,6 +128,9 @@ class SquashedPolicy(Policy):
 
     def sampled(self, observation: Any, mask: Array | None, rng: np.random.Generator) -> Array:
         noise = host_noise(self.task.actions, len(observation.vector), rng)
+        return self.with_noise(observation, mask, noise)
+
+    def with_noise(self, observation: Any, mask: Array | None, noise: Array) -> Array:
         return self.model.act(observation, mask, np.float32(self.noise_scale) * noise)
 
     def distribution(self, observation: Observation, mask: Array | None) -> np.ndarray:
@@ -151,7 +157,7 @@ class SquashedPolicy(Policy):
         actions, header = task.actions, stored.header
         scores = actions.count + actions.reals * (1 + bool(header["stochastic"]))
         actor, actor_weights = stored.network("actor", scores)
-        critics, outputs = {}, (actions.count or 1) * (1 + bool(header.get("spreads")))
+        critics, outputs = {}, (actions.count or 1) * (1 + bool(header["spreads"]))
         for number in map(str, range(max(1, header["critics"]))):
             critic, critics[number] = stored.network(
                 "critic", outputs, actions.reals, f"critics.{number}"

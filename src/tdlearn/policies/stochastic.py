@@ -119,6 +119,9 @@ class StochasticPolicy(Policy):
 
     def sampled(self, observation: Any, mask: Array | None, rng: np.random.Generator) -> Array:
         noise = host_noise(self.task.actions, len(observation.vector), rng)
+        return self.with_noise(observation, mask, noise)
+
+    def with_noise(self, observation: Any, mask: Array | None, noise: Array) -> Array:
         return self.model.act(observation, mask, noise)
 
     def distribution(self, observation: Observation, mask: Array | None) -> np.ndarray:

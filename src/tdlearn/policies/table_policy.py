@@ -43,7 +43,7 @@ class TablePolicy(Policy):
         policy = cls(
             task, Cells(task.observations.space), q, best.astype(np.int32), in_costs=mdp.in_costs
         )
-        policy.labels, policy.prefers_labels = mdp.labels, True
+        policy.labels = mdp.labels
         return policy
 
     @property

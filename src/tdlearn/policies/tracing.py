@@ -128,14 +128,17 @@ class Graph:
     def matmul(self, x: Any, weight: Any) -> "Traced":
         return self.node("MatMul", [x, weight], np.matmul)
 
-    def convolved(self, x: "Traced", weight: np.ndarray, stride: int) -> "Traced":
+    def convolved(
+        self, x: "Traced", weight: np.ndarray, stride: int, size: tuple[int, ...]
+    ) -> "Traced":
         def example(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
-            return arrays.convolved(x.transpose(1, 2, 3, 0), weight, stride).transpose(3, 0, 1, 2)
+            result = arrays.convolved(x.transpose(1, 2, 3, 0), weight, stride, size)
+            return result.transpose(3, 0, 1, 2)
 
+        pads = [0, 0, *arrays.overhang(x.shape[1:3], weight.shape[-1], stride, size)]
         batch_first = x.transpose(3, 0, 1, 2).astype(np.float32)
-        return self.node("Conv", [batch_first, weight], example, strides=[stride] * 2).transpose(
-            1, 2, 3, 0
-        )
+        result = self.node("Conv", [batch_first, weight], example, strides=[stride] * 2, pads=pads)
+        return result.transpose(1, 2, 3, 0)
 
     def _declared(self, name: str, value: "Traced") -> Any:
         return self._onnx.helper.make_tensor_value_info(
@@ -175,6 +178,9 @@ class Traced:
     __ge__ = _operator("GreaterOrEqual", np.greater_equal)
     __and__, __or__ = _operator("And", np.logical_and), _operator("Or", np.logical_or)
     __eq__: Any = _operator("Equal", np.equal)
+
+    def __abs__(self) -> "Traced":
+        return self.graph.node("Abs", [self], np.abs)
 
     def __getitem__(self, key: Any) -> "Traced":
         """Slices, new axes, and one whole number or array of them."""

@@ -1,13 +1,16 @@
 """What training asks of a runner."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from tdlearn.checkpoints import Saved
+from tdlearn.episodes import Episodes
 from tdlearn.errors import SettingError
 from tdlearn.policies.base import Policy
 from tdlearn.spaces.log import Log
+from tdlearn.spaces.task import Task
 
 
 class Stretch(NamedTuple):
@@ -15,10 +18,7 @@ class Stretch(NamedTuple):
 
     steps: np.ndarray
     """Environment steps so far, at the block's end."""
-    episodes: np.ndarray
-    """How many episodes ended in the block. `returns` and `lengths` are sums over them."""
-    returns: np.ndarray
-    lengths: np.ndarray
+    episodes: Episodes
     metrics: dict[str, np.ndarray]
     """The number of "updates", and means over them."""
 
@@ -28,6 +28,13 @@ class HeadStart(NamedTuple):
 
     policy: Any = None
     log: Log | None = None
+
+    def origin(self, task: Task, first_observations: Callable[[], Any]) -> np.ndarray | None:
+        """The origin of observations: the policy's, or else from the first that the agent sees."""
+        if self.policy is not None:
+            return self.policy.origin
+        batch = first_observations() if self.log is None else self.log.observations
+        return None if batch is None else task.observations.origin_in(batch)
 
 
 NO_HEAD_START = HeadStart()
@@ -57,6 +64,9 @@ class Runner(Protocol):
         """A snapshot that later learning leaves alone. After a fault, the last sound one."""
 
     def advance(self, blocks: int) -> Stretch: ...
+
+    def set_discount(self, discount: float) -> None:
+        """Learn with another discount from the next block on."""
 
     def leftover(self) -> Stretch | None:
         """The blocks that `advance` had completed when it raised."""

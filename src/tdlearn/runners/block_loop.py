@@ -40,7 +40,8 @@ class Trace(NamedTuple):
     """What the host needs to know of a block."""
 
     reward: Array
-    ended: Array
+    endings: Array
+    """int8: 0 where an episode went on, 1 where it was truncated, and 2 where it terminated."""
     fault: Array
     metrics: dict[str, Array]
 
@@ -93,7 +94,8 @@ class BlockLoop:
         task, due = self.program.task, self.program.due_at(moment)
         world, block = self.collect(agent, agent.actor(state), world, drawn, limit)
         state, metrics = agent.learn(task, state, block, drawn.learning, due)
-        return state, world, Trace(block.reward, block.ended, faults.first_in(block, task), metrics)
+        endings = block.ended.astype(jnp.int8) + block.terminated
+        return state, world, Trace(block.reward, endings, faults.first_in(block, task), metrics)
 
     def run_blocks(
         self, state: Any, world: World, seeds: Array, moments: Moment, count: Array, limit: Array

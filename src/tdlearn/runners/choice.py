@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from tdlearn.agents.base import is_tabular
 from tdlearn.environments.source import Source
 from tdlearn.errors import SettingError
 from tdlearn.runners.base import HeadStart, Runner
@@ -20,7 +19,7 @@ def runner_for(
     head_start: HeadStart,
 ) -> Runner:
     """`model` is the `td.MDP` that the environment is known to be, or None."""
-    if is_tabular(agent):
+    if agent.is_tabular:
         if model is not None and (source.is_model or source.is_id) and task.num_envs == 1:
             from tdlearn.runners.tables import ModelRunner
 
@@ -35,7 +34,7 @@ def runner_for(
             f"workers is {workers}, but there are only {task.num_envs} environments to "
             f"step. Set num_envs to {workers} or a multiple of it."
         )
-    if is_tabular(agent):
+    if agent.is_tabular:
         from tdlearn.runners.tables import LoopRunner
 
         return LoopRunner(agent, task, source, steps, workers, seed, head_start)

@@ -10,6 +10,7 @@ from tdlearn.agents.base import Agent
 from tdlearn.arrays import Array
 from tdlearn.checkpoints import Saved
 from tdlearn.environments.jax_env import JaxEnv
+from tdlearn.episodes import Episodes
 from tdlearn.policies.base import Policy
 from tdlearn.runners import compiling, faults, trees
 from tdlearn.runners.base import HeadStart, Stretch
@@ -40,11 +41,11 @@ class CompiledRunner:
         seed: int,
         head_start: HeadStart,
     ) -> None:
-        self.loop = compiling.block_loop(agent, task, env)
+        self.loop = compiling.block_loop(agent, task, env, head_start)
         self._agent, self._program = agent, self.loop.program
         self._limit = np.int32(min(limit or _NO_LIMIT, _NO_LIMIT))
         self.seeds = np.stack([entropy(seed, Stream.AGENT), entropy(seed, Stream.ENVIRONMENT)])
-        state, self.state_bytes = self._program.start(agent, seed, head_start)
+        state, self.state_bytes = self._program.start(agent, seed, head_start, self._program.task)
         self._hold((state, compiling.first_world(self.loop, self.seeds[1])))
         self._actor = jax.tree.map(np.array, agent.actor(state))
         self._episodes = EpisodeCounter(task.num_envs)
@@ -52,26 +53,32 @@ class CompiledRunner:
 
     @property
     def policy(self) -> Policy:
-        return self._program.policy(self._agent, self._actor, self.steps)
+        return self._program.policy(self._agent, self._actor, self.steps, self._program.task)
 
     def advance(self, blocks: int) -> Stretch:
         self._sound, call = False, compiling.run_blocks(self.loop)
-        standing, played = self.play(call, self.standing(), self.seeds, blocks)
+        standing, played = self.play(
+            call, self.standing(), self.seeds, self.moments(blocks), blocks
+        )
         self._hold(standing)
         return self.take(played)
 
-    def play(
-        self, call: Callable[..., Any], standing: Any, seeds: Array, blocks: int
-    ) -> tuple[Any, Played]:
-        """Run `blocks` on from this runner's step. Any axes before the usual ones are kept."""
-        most, axis = compiling.blocks_a_call(self.loop), seeds.ndim - 2
-        moments = self._program.full_blocks(
+    def moments(self, blocks: int) -> Moment:
+        """The moments of the next `blocks`, and of as many more as fill the last call."""
+        most = compiling.blocks_a_call(self.loop)
+        return self._program.full_blocks(
             self._agent, self.steps // self.block_steps, self.steps, -(-blocks // most) * most
         )
+
+    def play(
+        self, call: Callable[..., Any], standing: Any, seeds: Array, moments: Moment, blocks: int
+    ) -> tuple[Any, Played]:
+        """Run `blocks` more. `standing`, `seeds` and `moments.reals` may have an axis of seeds."""
+        most, axis = compiling.blocks_a_call(self.loop), seeds.ndim - 2
         # Calls return at once, so the next is queued while the last one runs.
         pieces = []
         for start in range(0, blocks, most):
-            some = Moment(*(part[start : start + most] for part in moments))
+            some = Moment(*(part[..., start : start + most, :] for part in moments))
             count = np.int32(min(most, blocks - start))
             *standing, (traces, actor, finite) = call(*standing, seeds, some, count, self._limit)
             pieces.append(traces)
@@ -90,8 +97,12 @@ class CompiledRunner:
         if not played.finite:
             raise diverged(steps[-1])
         self._actor, self.steps, self._sound = played.actor, int(steps[-1]), True
-        episodes = self._episodes.count(trace.reward, trace.ended, np.ones_like(trace.ended))
-        return Stretch(steps, *episodes, trace.metrics)
+        ended, terminated = trace.endings > 0, trace.endings > 1
+        totals = self._episodes.count(trace.reward, ended, terminated, np.ones_like(ended))
+        return Stretch(steps, Episodes(*totals.T), trace.metrics)
+
+    def set_discount(self, discount: float) -> None:
+        self._agent = self._agent.with_values({"discount": discount})
 
     def leftover(self) -> None:
         return None

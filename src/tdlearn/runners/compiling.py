@@ -7,11 +7,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from gymnasium import spaces
 
 from tdlearn.agents.base import Agent
 from tdlearn.arrays import Array
-from tdlearn.environments.jax_batch import JaxBatch, batched
+from tdlearn.environments.jax_batch import JaxBatch, batched, start_episodes
 from tdlearn.environments.jax_env import JaxEnv
+from tdlearn.runners.base import HeadStart
 from tdlearn.runners.block_loop import BlockLoop, World
 from tdlearn.runners.program import Program, bytes_in, compiler_options, key_from
 from tdlearn.spaces.stacking import measured_new_planes
@@ -22,8 +24,10 @@ _DRAWN_BYTES_A_CALL = 2**20
 _PROBES = 32
 
 
-def block_loop(agent: Agent, task: Task, env: JaxEnv) -> BlockLoop:
+def block_loop(agent: Agent, task: Task, env: JaxEnv, head_start: HeadStart) -> BlockLoop:
     task, copies = dataclasses.replace(task, masked=task.mask_in_observation), batched(env)
+    if agent.centres_observations:
+        task = task.centred_at(head_start.origin(task, lambda: _first_observations(copies, task)))
     if task.observations.image_shapes:
         task = dataclasses.replace(task, new_planes=_new_planes(copies, task))
     return BlockLoop(Program.of(agent, task), copies)
@@ -45,6 +49,18 @@ def run_blocks(loop: BlockLoop) -> Any:
 def blocks_a_call(loop: BlockLoop) -> int:
     drawn = jax.eval_shape(loop.draw, np.zeros((2, 2), np.uint32), loop.program.blank_moment())
     return int(np.clip(_DRAWN_BYTES_A_CALL // bytes_in(drawn), 1, _MOST_BLOCKS_A_CALL))
+
+
+@lru_cache
+def _first_observations(env: JaxBatch, task: Task) -> Any:
+    """A batch of one to take an origin from, which is the same for every seed, or else None.
+
+    JAX's real numbers are float32 already, so only whole numbers can gain by an origin.
+    """
+    boxes = [leaf for leaf in task.observations.vector_leaves if isinstance(leaf.space, spaces.Box)]
+    if all(leaf.space.dtype.kind == "f" for leaf in boxes):
+        return None
+    return jax.device_get(start_episodes(env, np.zeros(1, np.int64))[1])
 
 
 @lru_cache

@@ -15,7 +15,7 @@ from tdlearn.runners.base import HeadStart
 from tdlearn.runners.bundle import Bundle
 from tdlearn.runners.program import Moment, Program, all_finite, compiler_options, diverged
 from tdlearn.seeds import Stream, entropy
-from tdlearn.spaces.task import Block
+from tdlearn.spaces.task import Block, Task
 
 _BLOCKS_DRAWN_AHEAD = 32
 
@@ -80,9 +80,11 @@ _calls = lru_cache(maxsize=64)(_Calls)
 class Engine:
     """Fill `block`, acting with `act(actor, ..., noise[time], ...)`; then call `learn`."""
 
-    def __init__(self, agent: Agent, program: Program, seed: int, head_start: HeadStart) -> None:
+    def __init__(
+        self, agent: Agent, program: Program, seed: int, head_start: HeadStart, task: Task
+    ) -> None:
         self._agent, self._program = agent, program
-        self._state, self.state_bytes = program.start(agent, seed, head_start)
+        self._state, self.state_bytes = program.start(agent, seed, head_start, task)
         self._seed_words = entropy(seed, Stream.AGENT)
         self._in_numpy = agent.acts_in_numpy(program.task)
         calls = self._calls = _calls(program, self._in_numpy)
@@ -106,6 +108,11 @@ class Engine:
         self._state = trees.restored(self._state, saved["state"])
         self._blocks, self._steps = saved["blocks"], saved["steps"]
         self._take_up()
+
+    def set_agent(self, agent: Agent) -> None:
+        """Go on with other real-valued settings."""
+        self._agent, self._plans = agent, []
+        self.act = self._next_block()
 
     def cut(self, which: np.ndarray) -> None:
         """Tell the agent that these environments' episodes were truncated after the last block."""

@@ -33,7 +33,7 @@ class HostRunner:
         head_start: HeadStart,
     ) -> None:
         pool = self._pool = source.stepped_pool(num_envs, workers)
-        self._labels, self._seed = source.model and source.model.labels, seed
+        self._labels, self._seed = source.model and source.labels, seed
         self._for_pool = _pool_form(Actions(source.action_space))
         self._current = pool.reset(reset_seeds(seed, Stream.ENVIRONMENT, pool.size))
         self._learner = NetworkLearner(
@@ -70,6 +70,9 @@ class HostRunner:
             self._done.append((learner.steps, learner.metrics))
             self.steps = learner.steps
         return self._taken_blocks()
+
+    def set_discount(self, discount: float) -> None:
+        self._learner.set_discount(discount)
 
     def leftover(self) -> Stretch | None:
         return self._taken_blocks() if self._done else None
@@ -110,14 +113,14 @@ class HostRunner:
                 valid=step.valid,
             )
             if step.lesson:
-                self._episodes.real.append((step.rewards, step.terminated | step.truncated))
+                ended = step.terminated | step.truncated
+                self._episodes.real.append((step.rewards, ended, step.terminated))
             self._current = step.current
 
     def _taken_blocks(self) -> Stretch:
         (steps, metrics), self._done = zip(*self._done, strict=True), []
-        episodes, returns, lengths = self._episodes.take()
         columns = {name: np.array([row[name] for row in metrics]) for name in metrics[0]}
-        return Stretch(np.array(steps), episodes, returns, lengths, columns)
+        return Stretch(np.array(steps), self._episodes.take(), columns)
 
 
 def _pool_form(actions: Actions) -> Callable[[Any], Sequence[Any]]:

@@ -10,7 +10,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from tdlearn.runners.block_loop import BlockLoop
 from tdlearn.runners.compiled import CompiledRunner, Played
-from tdlearn.runners.program import compiler_options, free_on_device
+from tdlearn.runners.program import Moment, compiler_options, free_on_device
 
 
 class Lockstep:
@@ -30,12 +30,18 @@ class Lockstep:
 
         self._standing = jax.tree.map(stacked, *(runner.standing() for runner in places))
         self._seeds = stacked(*(runner.seeds for runner in places))
+        self._places = places
         for index, runner in enumerate(runners):
             runner.standing = partial(self._standing_of, index)
 
     def advance(self, leader: CompiledRunner, blocks: int) -> list[Played]:
         """What each runner is to `take`. `leader` is any that has taken all so far."""
-        self._standing, played = leader.play(self._call, self._standing, self._seeds, blocks)
+        # Each seed has its own discount.
+        reals = np.stack([runner.moments(blocks).reals for runner in self._places])
+        moments = leader.moments(blocks)._replace(reals=reals)
+        self._standing, played = leader.play(
+            self._call, self._standing, self._seeds, moments, blocks
+        )
         leaves, structure = jax.tree.flatten(jax.device_get(played))
         return [jax.tree.unflatten(structure, row) for row in zip(*leaves, strict=True)]
 
@@ -54,9 +60,9 @@ def _compiled(loop: BlockLoop, devices: tuple[Any, ...]) -> tuple[Any, NamedShar
     each = PartitionSpec("seeds")
     shared = PartitionSpec()
     run = jax.shard_map(
-        jax.vmap(loop.run_blocks, (0, 0, 0, None, None, None)),
+        jax.vmap(loop.run_blocks, (0, 0, 0, Moment(0, None), None, None)),
         mesh=mesh,
-        in_specs=(each,) * 3 + (shared,) * 3,
+        in_specs=(each, each, each, Moment(each, shared), shared, shared),
         out_specs=each,
         check_vma=False,
     )

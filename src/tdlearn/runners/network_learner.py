@@ -7,13 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from tdlearn import checks
 from tdlearn.checkpoints import Saved
 from tdlearn.errors import SettingError
 from tdlearn.policies.base import Policy
 from tdlearn.runners import trees
 from tdlearn.runners.base import NO_HEAD_START, HeadStart
 from tdlearn.runners.engine import Engine
+from tdlearn.runners.episodes import BlockEpisodes
 from tdlearn.runners.learner import Learner, Transition
 from tdlearn.runners.program import Program, restarted
 from tdlearn.runners.recorder import Recorder
@@ -26,6 +26,7 @@ _NOTHING = object()
 class NetworkLearner(Learner):
     """Learns whenever a block of steps is complete."""
 
+    _recorder: Recorder
     _carry: Any
     _chosen: np.ndarray
     _carries: bool
@@ -36,7 +37,6 @@ class NetworkLearner(Learner):
     def __init__(
         self,
         *arguments: Any,
-        num_envs: int = 1,
         masked: bool = False,
         head_start: HeadStart = NO_HEAD_START,
         **keywords: Any,
@@ -46,14 +46,16 @@ class NetworkLearner(Learner):
         self._head_start, self._restored = head_start, False
         self.metrics: dict[str, Any] = {}
         """What the agent reported of the latest block."""
-        task = self._task = dataclasses.replace(
-            self._task, num_envs=checks.whole(1)("num_envs", num_envs)
-        )
+        task = self._task
+        self._needs_origin = self.agent.centres_observations and not any(head_start)
+        if self.agent.centres_observations:
+            self._task = task.centred_at(head_start.origin(task, lambda: None))
+        self._episodes = BlockEpisodes(task.num_envs)
         self._start(masked or task.mask_in_observation)
 
     @property
     def policy(self) -> Policy:
-        return self._program.policy(self.agent, self._engine.actor, self.steps)
+        return self._program.policy(self.agent, self._engine.actor, self.steps, self._task)
 
     @property
     def state_bytes(self) -> int:
@@ -82,22 +84,32 @@ class NetworkLearner(Learner):
     def saved(self) -> Saved:
         return {
             "task": [self._task.masked, self._task.new_planes],
+            "origin": self._task.observations.origin,
             "engine": self._engine.saved(),
             "recorder": self._recorder.saved(),
             "carry": trees.saved(self._carry),
             "counts": [self.steps, self.updates],
+            "episodes": self.horizon and self._episodes.saved(self.unfinished_block),
         }
 
     def load(self, saved: Saved) -> None:
         masked, planes = saved["task"]
         self._task = dataclasses.replace(self._task, new_planes=planes and tuple(planes))
+        self._task = self._task.centred_at(saved["origin"])
         self._head_start = NO_HEAD_START
         self._start(masked)
         self._engine.load(saved["engine"])
         self._recorder.load(saved["recorder"])
         self._carry = self._next_carry = jax.device_get(trees.restored(self._carry, saved["carry"]))
         self.steps, self.updates = saved["counts"]
+        if self.horizon:
+            self._episodes.load(saved["episodes"], self.time, episodes_go_on=True)
         self._restored = self.steps > 0
+        self._needs_origin &= not self._restored
+
+    def set_discount(self, discount: float) -> None:
+        super().set_discount(discount)
+        self._engine.set_agent(self.agent)
 
     def cut(self, which: np.ndarray) -> None:
         """Take the episodes of `which` environments for truncated at their latest step."""
@@ -128,8 +140,8 @@ class NetworkLearner(Learner):
         """An action for each environment, for a batch as vector environments give it."""
         if masks is not None and not self._task.masked and self.steps == 0:
             self._start(masked=True)
-        if self._restored:
-            self._cut_where_moved(observations)
+        if self._restored or self._needs_origin:
+            self._meet(observations)
         recorder = self._recorder
         observation, mask = recorder.begin(observations, masks)
         engine = self._engine
@@ -158,8 +170,8 @@ class NetworkLearner(Learner):
         acted = self._acted_on is not _NOTHING
         if self.steps == 0 and next_masks is not None and not (self._task.masked or acted):
             self._start(masked=True)
-        if self._restored:
-            self._cut_where_moved(observations)
+        if self._restored or (self._needs_origin and observations is not self._acted_on):
+            self._meet(observations)
         recorder, count = self._recorder, self._task.num_envs
         chosen = self._chosen if actions is None and acted else self._as_chosen(actions, acted)
         if not len(chosen) == len(rewards) == len(terminated) == len(truncated) == count:
@@ -169,6 +181,7 @@ class NetworkLearner(Learner):
         recorder.finish(
             chosen, rewards, next_observations, terminated, truncated, next_masks, valid
         )
+        self._needs_origin = False  # Only now, since a refused transition must leave no trace.
         if self._carries:
             # A filler step only resets, so the episode starts after it.
             starting = np.logical_or(terminated, truncated)
@@ -180,7 +193,12 @@ class NetworkLearner(Learner):
         if recorder.time == self._program.block_length:
             self._learn()
 
-    def _cut_where_moved(self, observations: Any) -> None:
+    def _meet(self, observations: Any) -> None:
+        """Take the origin from the very first observations, or go on from a checkpoint's last."""
+        if self._needs_origin:
+            self._task = self._task.centred_at(self._task.observations.origin_in(observations))
+            self._recorder.centre(self._task)
+            return
         now = jax.tree.leaves(self._task.observations.pack(observations))
         pairs = zip(now, jax.tree.leaves(self._recorder.last), strict=True)
         moved = [(new != old).any(axis=tuple(range(1, new.ndim))) for new, old in pairs]
@@ -196,9 +214,10 @@ class NetworkLearner(Learner):
 
     def _start(self, masked: bool) -> None:
         self._task = dataclasses.replace(self._task, masked=masked)
-        program = self._program = Program.of(self.agent, self._task)
+        # The origin is applied on the host, so runs that differ in it share their compiled code.
+        program = self._program = Program.of(self.agent, self._task.centred_at(None))
         self._engine: Any = None  # Frees any earlier replay first.
-        self._engine = Engine(self.agent, program, self._seed, self._head_start)
+        self._engine = Engine(self.agent, program, self._seed, self._head_start, self._task)
         self._recorder = Recorder(self._task, self._engine.block)
         self._first_carries = jax.device_get(program.first_carries())
         self._carry = self._next_carry = self._first_carries
@@ -211,6 +230,9 @@ class NetworkLearner(Learner):
             self._fit_to_frames()
         self.metrics = self._engine.learn(self.steps)
         self.updates += self.metrics["updates"]
+        if self.horizon:
+            self._episodes.add(self.block)
+            self._note_episodes(self._episodes.take())
 
     def _fit_to_frames(self) -> None:
         """The first block shows which pictures are stacks, and so what room a replay needs."""

@@ -10,12 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tdlearn import identity
 from tdlearn.agents.base import Agent
 from tdlearn.arrays import Array
 from tdlearn.errors import DivergenceError, SettingError
 from tdlearn.memory import free_bytes
 from tdlearn.policies.base import Policy
-from tdlearn.runners.base import NO_HEAD_START, HeadStart, check_kind
+from tdlearn.runners.base import HeadStart, check_kind
 from tdlearn.seeds import Stream, entropy
 from tdlearn.spaces.task import Block, Task
 
@@ -38,14 +39,16 @@ class Program:
     task: Task
     real_names: tuple[str, ...]
     due_names: tuple[str, ...]
+    code: str
+    """A digest of the user's own code in the agent, and of the data that this code reads."""
 
     @classmethod
     def of(cls, agent: Agent, task: Task) -> Self:
         zero = np.zeros(1, np.int64)
         reals = tuple(agent.reals_at(zero))
-        return cls(
-            agent.with_values(dict.fromkeys(reals)), task, reals, tuple(agent.due(zero, zero))
-        )
+        blank = agent.with_values(dict.fromkeys(reals))
+        code = identity.fingerprint(type(agent), blank.settings())
+        return cls(blank, task, reals, tuple(agent.due(zero, zero)), code)
 
     def __hash__(self) -> int:
         return self._hash
@@ -95,10 +98,11 @@ class Program:
         carry, count = self.blank_agent.first_carry(self.task), self.task.num_envs
         return jax.tree.map(lambda part: jnp.repeat(jnp.asarray(part)[None], count, 0), carry)
 
-    def start(
-        self, agent: Agent, seed: int, head_start: HeadStart = NO_HEAD_START
-    ) -> tuple[Any, int]:
-        """The agent's first state and its size in bytes, provided that it fits in memory."""
+    def start(self, agent: Agent, seed: int, head_start: HeadStart, task: Task) -> tuple[Any, int]:
+        """The agent's first state and its size in bytes, provided that it fits in memory.
+
+        `task` is the program's own with the origin of its observations, as in `policy`.
+        """
         arguments = self, entropy(seed, Stream.WEIGHTS), self.full_blocks(agent, 0, 0, 1).reals[0]
         size = bytes_in(_start.eval_shape(*arguments))
         if size > (free := free_on_device()):
@@ -109,12 +113,12 @@ class Program:
             )
         state = _start(*arguments)
         if (policy := head_start.policy) is not None:
-            check_kind(agent, policy, type(self.policy(agent, agent.actor(state), 0)))
+            check_kind(agent, policy, type(self.policy(agent, agent.actor(state), 0, task)))
             state = self.change(
                 state, arguments[2], lambda now, state: now.adopt(self.task, state, policy)
             )
         if head_start.log is not None:
-            for block in head_start.log.blocks(self.task, self.block_length):
+            for block in head_start.log.blocks(task, self.block_length):
                 state = _remember(self, state, arguments[2], block)
         return state, size
 
@@ -124,10 +128,10 @@ class Program:
             lambda state, reals: function(self.agent_at(reals), state), donate_argnums=0
         )(state, reals)
 
-    def policy(self, agent: Agent, actor: Any, steps: int) -> Policy:
+    def policy(self, agent: Agent, actor: Any, steps: int, task: Task) -> Policy:
         reals = agent.reals_at(np.array([steps]))
         now = agent.with_values({name: np.asarray(value).item() for name, value in reals.items()})
-        return now.policy(self.task, jax.tree.map(np.array, actor))
+        return now.policy(task, jax.tree.map(np.array, actor))
 
 
 @jax.jit(static_argnums=0)

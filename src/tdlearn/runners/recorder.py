@@ -32,6 +32,10 @@ class Recorder:
         """Where the latest step led."""
         self._reached: tuple[Any, Observation] | None = None
 
+    def centre(self, task: Task) -> None:
+        """Read observations with the origin of `task`."""
+        self._task, self._observations = task, task.observations
+
     def begin(self, observations: Any, masks: Any) -> tuple[Observation, Array | None]:
         """Record what the next action answers, and return it as the agent takes it."""
         # Usually this is where the last step led, which has been read already.

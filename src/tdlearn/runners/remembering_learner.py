@@ -29,8 +29,10 @@ class RememberingLearner(Learner):
         self._window = Window(observation_space, action_space, agent.memory)
         plain = agent.with_values({"memory": None})
         self._inner = Learner(plain, self._window.space, action_space, **keywords)
+        self.horizon = self._inner.horizon
         self._past = self._window.blank(1)
         self._seen: Any = None
+        self._reached: Any = None
         self._left_at: np.ndarray | None = None
         self.steps = self.updates = 0
 
@@ -51,11 +53,15 @@ class RememberingLearner(Learner):
         self._past = window.blank(1) if step.terminated or step.truncated else past
         self._seen = None
         self._reached = after
+        if self.horizon:
+            self.agent = self.agent.with_values({"discount": self.horizon.discount})
         self.steps, self.updates = self._inner.steps, self._inner.updates
 
     def saved(self) -> Saved:
         leaves = nesting.leaves(self._window.past_space)
-        reached = self._flat(self._reached) if self._past["known"][0] else None
+        reached = self._left_at
+        if self._reached is not None:
+            reached = self._flat(self._reached) if self._past["known"][0] else None
         return {
             "inner": self._inner.saved(),
             "past": [leaf.of(self._past) for leaf in leaves],
@@ -64,10 +70,11 @@ class RememberingLearner(Learner):
 
     def load(self, saved: Saved) -> None:
         self._inner.agent = self.agent.with_values({"memory": None})
+        self._inner.horizon = self.horizon
         self._inner.load(saved["inner"])
         leaves = iter(saved["past"])
         self._past = nesting.build(self._window.past_space, lambda _: next(leaves))
-        self._seen = None
+        self._seen = self._reached = None
         self._left_at = saved["reached"]
         self.steps, self.updates = self._inner.steps, self._inner.updates
 

@@ -4,11 +4,12 @@ import dataclasses
 from typing import Any
 
 from tdlearn.checkpoints import Saved
+from tdlearn.episodes import Episodes
 from tdlearn.policies.base import Policy
 from tdlearn.runners.learner import Learner, Transition
 from tdlearn.seeds import Stream, entropy
 from tdlearn.spaces.binning import choose_cells
-from tdlearn.tabular.stepper import Stepper
+from tdlearn.tabular.stepper import BLOCK_STEPS, Stepper
 
 _NOTHING = object()
 
@@ -44,6 +45,12 @@ class TableLearner(Learner):
         self._stepper.advance(lane, step.next_observation, step.next_mask, step.reward, *ending)
         self._acted_on, self.steps = _NOTHING, self._stepper.steps
         self.updates = self.agent.updates(self._stepper.rule, self.steps)
+        if self.horizon and self.steps % BLOCK_STEPS == 0:
+            self._note_episodes(Episodes(*self._stepper.take_totals()))
+
+    def set_discount(self, discount: float) -> None:
+        super().set_discount(discount)
+        self._stepper.follow(self.agent.settings_at)
 
     def saved(self) -> Saved:
         return self._stepper.saved()

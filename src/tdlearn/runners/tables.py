@@ -1,8 +1,6 @@
 """The runners for tabular agents: a compiled loop over a model, or a Python loop."""
 
 import dataclasses
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,20 +8,20 @@ import numpy as np
 from tdlearn.agents.tabular import TabularAgent
 from tdlearn.checkpoints import Saved
 from tdlearn.environments.source import Source
+from tdlearn.episodes import Episodes, blank_totals
 from tdlearn.errors import SettingError
-from tdlearn.models import estimating
 from tdlearn.models.mdp import MDP
 from tdlearn.policies.table_policy import TablePolicy
 from tdlearn.runners.base import NO_HEAD_START, HeadStart, Stretch, check_kind
 from tdlearn.runners.player import Player
 from tdlearn.seeds import Stream, entropy
-from tdlearn.spaces.actions import Actions
 from tdlearn.spaces.binning import choose_cells
 from tdlearn.spaces.cells import Cells
 from tdlearn.spaces.labels import Labels
 from tdlearn.spaces.task import Task
 from tdlearn.tabular import loops, saving
 from tdlearn.tabular.core import Table
+from tdlearn.tabular.counted import CountedModel
 from tdlearn.tabular.planning import with_room
 from tdlearn.tabular.stepper import BLOCK_STEPS, Stepper
 
@@ -38,7 +36,7 @@ class _TableRunner:
 
     def __init__(self, agent: TabularAgent, task: Task, cells: Cells, source: Source) -> None:
         self._agent, self._task, self._cells = agent, task, cells
-        self._labels: Labels | None = source.model and source.model.labels
+        self._labels: Labels | None = source.model and source.labels
         self._in_costs = bool(source.model and source.model.in_costs)
         self._updates = 0
 
@@ -50,6 +48,9 @@ class _TableRunner:
 
     def leftover(self) -> Stretch | None:
         return None
+
+    def set_discount(self, discount: float) -> None:
+        self._agent = self._agent.with_values({"discount": discount})
 
     def _first_state(self, seed: int, head_start: HeadStart) -> tuple[Any, Table]:
         agent, policy = self._agent, head_start.policy
@@ -66,43 +67,21 @@ class _TableRunner:
             rule = stepper.rule
         return rule, table
 
-    def learned_model(self) -> Callable[[], MDP] | None:
-        """Builds the model that the agent has counted so far, if it counts one."""
+    def learned_model(self) -> CountedModel | None:
+        """The model that the agent has counted so far, if it counts one."""
         tally = getattr(self._rule, "tally", None)
         if tally is None:
             return None
         seen = tally.outcomes[1 : 1 + tally.sizes[0]].copy()
         discount = float(self._agent.settings_at(np.array([self.steps]))[0, 0])
-        names = self._cells, self._task.actions, self._labels
-        return functools.partial(_counted_model, seen, *names, self._in_costs, discount)
+        return CountedModel(seen, self.policy, discount)
 
     def _stretch(self, steps: np.ndarray, totals: np.ndarray) -> Stretch:
         made = self._agent.updates(self._rule, self.steps)
         # Only the total is counted, so it is spread evenly over the blocks.
         updates = np.diff((made - self._updates) * np.arange(len(steps) + 1) // len(steps))
         self._updates = made
-        episodes, returns, lengths = totals.T
-        return Stretch(steps, episodes, returns, lengths, {"updates": updates})
-
-
-def _counted_model(
-    seen: np.ndarray,
-    cells: Cells,
-    actions: Actions,
-    labels: Labels | None,
-    in_costs: bool,
-    discount: float,
-) -> MDP:
-    numbers = range(actions.start, actions.start + actions.count)
-    names = [part.labels for part in labels] if labels else [cells.labels(), numbers]
-    state, action = np.divmod(seen["pair"], actions.count)
-    rewards = -seen["reward"] if in_costs else seen["reward"]
-    counts = estimating.Counts(
-        state, action, seen["reached"], rewards, seen["terminated"], seen["count"]
-    )
-    draft = estimating.draft(names[0], names[1], counts.without_loose(cells.count))
-    draft.in_costs = in_costs
-    return MDP.from_draft(draft, discount)
+        return Stretch(steps, Episodes(*totals.T), {"updates": updates})
 
 
 class ModelRunner(_TableRunner):
@@ -129,7 +108,7 @@ class ModelRunner(_TableRunner):
     def advance(self, blocks: int) -> Stretch:
         before = self.steps + BLOCK_STEPS * np.arange(blocks)
         self._rule = with_room(self._rule, blocks * BLOCK_STEPS)
-        totals = np.zeros((blocks, 3))
+        totals = blank_totals(blocks)
         settings = self._agent.settings_at(before)
         loops.play(
             self._rule, self._table, self._world, settings, BLOCK_STEPS, loops.NO_LIMIT, totals
@@ -192,9 +171,13 @@ class LoopRunner(_TableRunner):
         stepper = self._stepper
         for _ in range(blocks):
             self._player.play(stepper, BLOCK_STEPS - stepper.steps % BLOCK_STEPS)
-            self._rows.append([stepper.steps, *stepper.totals])
-            self.steps, stepper.totals = stepper.steps, [0, 0.0, 0]
+            self._rows.append([stepper.steps, *stepper.take_totals()])
+            self.steps = stepper.steps
         return self._taken_rows()
+
+    def set_discount(self, discount: float) -> None:
+        super().set_discount(discount)
+        self._stepper.follow(self._agent.settings_at)
 
     def leftover(self) -> Stretch | None:
         return self._taken_rows() if self._rows else None
@@ -218,14 +201,10 @@ class LoopRunner(_TableRunner):
 
 
 def _cells(agent: TabularAgent, source: Source, head_start: HeadStart, sample: Any) -> Cells:
-    policy, model = head_start.policy, source.model
+    policy = head_start.policy
     if policy is None:
         return choose_cells(source.observation_space, agent.bins, agent.bounds, sample)
     check_kind(agent, policy, TablePolicy)
-    if model and policy.labels not in (None, model.labels):
-        raise SettingError(
-            "start_from has other states or actions than this model, or another order."
-        )
     cells = Cells(source.observation_space, policy.cells.edges)
     if cells.shape != policy.cells.shape:
         raise SettingError(

@@ -8,6 +8,7 @@ from scipy import sparse
 from tdlearn.errors import ModelError
 from tdlearn.models.mdp import MDP
 from tdlearn.models.outcomes import Rows
+from tdlearn.policies.base import is_sampled
 from tdlearn.solvers.bellman import Chain, chain_of
 from tdlearn.solvers.choices import choices
 from tdlearn.solvers.graphs import Graph
@@ -16,17 +17,17 @@ from tdlearn.solvers.solution import in_model_units
 from tdlearn.solvers.solve import check_model, solve
 
 
-def policy_values(mdp: MDP, policy: Any, sample: bool = False) -> np.ndarray:
+def policy_values(mdp: MDP, policy: Any, sample: bool | None = None) -> np.ndarray:
     """The value of each state (S,) under a policy, which is matched to the model by label.
 
-    `policy` is a tdlearn policy (greedy, unless `sample`), a function or dict from state label to
+    `policy` is a tdlearn policy (played as in its `act`), a function or dict from state label to
     action label, action indices (S,) or probabilities (S, A). At discount 1, a policy that may go
     on gaining or losing for ever has an infinite value.
     """
     return in_model_units(mdp, _values(mdp, policy, sample))
 
 
-def policy_q_values(mdp: MDP, policy: Any, sample: bool = False) -> np.ndarray:
+def policy_q_values(mdp: MDP, policy: Any, sample: bool | None = None) -> np.ndarray:
     """The value (S, A) of taking each action once, and following `policy` afterwards."""
     values = _values(mdp, policy, sample)
     future = (mdp.transitions @ values).reshape(mdp.allowed.shape)
@@ -35,7 +36,7 @@ def policy_q_values(mdp: MDP, policy: Any, sample: bool = False) -> np.ndarray:
     return in_model_units(mdp, q)
 
 
-def suboptimality(mdp: MDP, policy: Any, sample: bool = False) -> float:
+def suboptimality(mdp: MDP, policy: Any, sample: bool | None = None) -> float:
     """The value that a policy loses against the optimum, from the model's start."""
     check_model(mdp)
     return value_lost(mdp, optimal_start_value(mdp), policy, sample)
@@ -46,7 +47,7 @@ def optimal_start_value(mdp: MDP) -> float:
     return _from_start(mdp, _values(mdp, solve(mdp).policy, sample=False))
 
 
-def value_lost(mdp: MDP, optimum: float, policy: Any, sample: bool = False) -> float:
+def value_lost(mdp: MDP, optimum: float, policy: Any, sample: bool | None = None) -> float:
     return max(0.0, optimum - _from_start(mdp, _values(mdp, policy, sample)))
 
 
@@ -55,9 +56,9 @@ def _from_start(mdp: MDP, values: np.ndarray) -> float:
     return float(mdp.start[possible] @ values[possible])
 
 
-def _values(mdp: MDP, policy: Any, sample: bool) -> np.ndarray:
+def _values(mdp: MDP, policy: Any, sample: bool | None) -> np.ndarray:
     check_model(mdp)
-    chosen = choices(mdp, policy, sample)
+    chosen = choices(mdp, policy, is_sampled(policy, sample))
     chain = (
         _mixture(mdp, chosen)
         if chosen.ndim == 2

@@ -56,13 +56,45 @@ def rebuild(data: dict[str, Any]) -> Space[Any]:
     raise ValueError(f"unknown kind of space {data['type']!r}")
 
 
-def layout(space: Space[Any]) -> Any:
-    """What must agree for values of one space to serve as another's: all but a Box's bounds."""
-    if isinstance(space, spaces.Dict):
-        return {key: layout(part) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return [layout(part) for part in space]
-    return space.shape if isinstance(space, spaces.Box) else describe(space)
+def mismatch(ours: Space[Any], theirs: Space[Any], ordered: bool = False) -> str | None:
+    """How two spaces differ in their keys, types, shapes or bounds, or None if they do not.
+
+    The width of a number's type does not count, and nor does the order of keys unless `ordered`.
+    """
+    if not (isinstance(ours, spaces.Dict | spaces.Tuple) and _kind(ours) == _kind(theirs)):
+        return _leaf_mismatch(ours, theirs)
+    mine, others = _parts(ours), _parts(theirs)
+    if mine.keys() != others.keys():
+        return f"one has the parts {list(mine)}, and the other {list(others)}"
+    if ordered and list(mine) != list(others):
+        return f"one has its keys in the order {list(mine)}, and the other {list(others)}"
+    faults = ((key, mismatch(part, others[key], ordered)) for key, part in mine.items())
+    return next((f"in {key!r}, {fault}" for key, fault in faults if fault), None)
+
+
+def _leaf_mismatch(ours: Space[Any], theirs: Space[Any]) -> str | None:
+    if _kind(ours) != _kind(theirs):
+        return "their types differ"
+    if ours.shape != theirs.shape:
+        return "their shapes differ"
+    if not (isinstance(ours, spaces.Box) and isinstance(theirs, spaces.Box)):
+        return None if describe(ours) == describe(theirs) else "their sizes or starts differ"
+    with np.errstate(over="ignore"):
+        mine, others = (np.array([box.low, box.high], np.float32) for box in (ours, theirs))
+    return None if np.array_equal(mine, others) else "their bounds differ"
+
+
+def _parts(space: Any) -> dict[Any, Space[Any]]:
+    return dict(space.spaces if isinstance(space, spaces.Dict) else enumerate(space.spaces))
+
+
+def _kind(space: Space[Any]) -> Any:
+    if not isinstance(space, spaces.Box):
+        return next(kind for kind in type(space).__mro__ if kind.__module__.startswith("gymnasium"))
+    # Bytes may be a picture.
+    return (
+        "bytes" if space.dtype == np.uint8 else "reals" if space.low.dtype.kind == "f" else "whole"
+    )
 
 
 def _describe_bound(bound: np.ndarray) -> list[Any]:

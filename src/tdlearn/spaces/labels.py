@@ -3,6 +3,7 @@
 import json
 import numbers
 import re
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 
 from tdlearn.errors import SpaceError, suggestion
 
-_NUMERAL = re.compile(r"[-+]?\d+(\.\d*)?")
+_NUMERAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)")
 _SUGGEST_AMONG = 5000
 
 
@@ -43,25 +44,48 @@ class Names:
     @cached_property
     def numeric(self) -> bool:
         """Whether a label could be mistaken for an index."""
-        return any(
-            isinstance(label, numbers.Number)
-            or (isinstance(label, str) and _NUMERAL.fullmatch(label))
-            for label in self.labels
-        )
+        return any(_as_number(label) is not None for label in self.labels)
+
+    @cached_property
+    def are_indices(self) -> bool:
+        """Whether each label is its own index."""
+        return self.labels == range(len(self))
+
+    @cached_property
+    def by_number(self) -> dict[Any, int]:
+        """The index of each label that is a number, or text that spells one, unless two agree."""
+        spelled = [_as_number(label) for label in self.labels]
+        counts = Counter(spelled)
+        return {x: index for index, x in enumerate(spelled) if x is not None and counts[x] == 1}
 
     def find(self, label: Any) -> int | None:
+        """A label's index, or None. The number 3 and the text "3", as files give it, match."""
         if isinstance(label, np.ndarray | list):
             label = _hashable(np.asarray(label, object).tolist())
         try:
             if isinstance(self.labels, range):
-                return self.labels.index(int(label)) if label == int(label) else None
-            found = self._indices.get(label)
+                number = _as_number(label)
+                return self.labels.index(int(number)) if number == int(number) else None
+            if (found := self._indices.get(label)) is not None:
+                return found
         except (OverflowError, TypeError, ValueError):
             return None
-        if found is None:
-            found = self._indices.get(repr(label))
-            return found if found is not None and isinstance(self[found], Spelled) else None
-        return found
+        if (number := _as_number(label)) is not None:
+            found = self.by_number.get(number)
+            # Two texts must agree to the letter: "007" is not "7".
+            both_text = (
+                found is not None and isinstance(label, str) and isinstance(self[found], str)
+            )
+            return None if both_text else found
+        found = self._indices.get(repr(label))
+        return found if found is not None and isinstance(self[found], Spelled) else None
+
+    def indices(self, labels: Sequence[Any], kind: str) -> np.ndarray:
+        """The index of each of `labels`. `kind` names them in the error for an unknown one."""
+        is_plain = isinstance(labels, np.ndarray) and labels.dtype.kind in "iu"
+        if is_plain and self.are_indices and 0 <= np.min(labels) <= np.max(labels) < len(self):
+            return np.asarray(labels)
+        return np.array([self.index(label, kind) for label in labels])
 
     def index(self, label: Any, kind: str) -> int:
         if (found := self.find(label)) is not None:
@@ -113,12 +137,21 @@ class Labels(NamedTuple):
         )
 
 
+def _as_number(label: Any) -> Any:
+    """The number that a label is or spells, or None."""
+    if not isinstance(label, str):
+        return label if isinstance(label, numbers.Real | np.bool_) else None
+    if not _NUMERAL.fullmatch(label):
+        return None
+    return int(label) if label.lstrip("+-").isdigit() else float(label)
+
+
 def _hashable(value: Any) -> Any:
     return tuple(map(_hashable, value)) if isinstance(value, list) else value
 
 
 def _describe(names: Names, kind: str) -> Any:
-    if names.labels == range(len(names)):
+    if names.are_indices:
         return len(names)
     described = []
     for label in names.labels:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space, spaces
 
-from tdlearn.arrays import Array, clip, namespace
+from tdlearn.arrays import Array, clip, namespace, squashed
 from tdlearn.errors import SpaceError
 from tdlearn.spaces import nesting
 from tdlearn.spaces.actions import branch_sizes
@@ -16,15 +16,14 @@ from tdlearn.spaces.nesting import Leaf
 from tdlearn.spaces.one_hot import OneHot
 
 MAX_INPUTS = 2**24  # Also the largest index that float32 holds exactly.
-_CLIP = np.array(10.0, np.float32)  # Standard deviations.
-_MINUS_CLIP = np.array(-_CLIP)
+_CLIP = np.float32(10)  # Standard deviations.
 
 
 class Observation(NamedTuple):
     """A batch of observations as agents get and store them."""
 
     vector: Array
-    """float32: every number in the observation, then the index of each discrete part."""
+    """float32: each number, less any origin, and then the index of each discrete part."""
     images: tuple[Array, ...]
     """uint8 pictures, channels first."""
 
@@ -40,12 +39,26 @@ class Scaling(NamedTuple):
 class Observations:
     """Encodes the observations of one space. The encoding follows the space, never the value.
 
-    With `clips`, a uint8 Box of four axes is a stack of colour pictures, and not numbers.
+    Args:
+        space: The environment's observation space.
+        channels: Whether a picture's colour axis is "first" or "last". None: its shorter end.
+        clips: Whether a uint8 Box of four axes is a stack of colour pictures, and not numbers.
+        squashes: Whether scaled numbers beyond ±10 are squashed. If not, they are clipped.
+        origin: A float64 for each number, which is subtracted before the cast to float32.
     """
 
-    def __init__(self, space: Space[Any], channels: str | None = None, clips: bool = True) -> None:
+    def __init__(
+        self,
+        space: Space[Any],
+        channels: str | None = None,
+        clips: bool = True,
+        squashes: bool = True,
+        origin: np.ndarray | None = None,
+    ) -> None:
         self.space, self.channels, self.clips = space, channels, clips
-        self._identity = json.dumps([describe(space), channels, clips])
+        self.squashes, self.origin = squashes, origin
+        listed = None if origin is None else origin.tolist()
+        self._identity = json.dumps([describe(space), channels, clips, squashes, listed])
         self.stack = nesting.stacker(space)
 
         parts = nesting.leaves(space)
@@ -56,8 +69,10 @@ class Observations:
             for leaf in parts
             if not _is_discrete(leaf.space) and not is_image(leaf.space, clips)
         ]
-        self._vector = [(leaf, None) for leaf in numbers]
-        self._vector += [(leaf, leaf.space.start) for leaf in labels]
+        self._numbers = numbers
+        ends = np.cumsum([math.prod(leaf.space.shape) for leaf in numbers])
+        origins = [None] * len(numbers) if origin is None else np.split(origin, ends[:-1])
+        self._offsets = [*origins, *(np.ravel(leaf.space.start) for leaf in labels)]
         self.vector_leaves = numbers + labels
         self.label_counts = np.array(
             [n for leaf in labels for n in branch_sizes(leaf.space)], np.int64
@@ -85,10 +100,26 @@ class Observations:
         return isinstance(other, Observations) and self._identity == other._identity
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Observations, (self.space, self.channels, self.clips)
+        return Observations, (self.space, self.channels, self.clips, self.squashes, self.origin)
 
     def __hash__(self) -> int:
         return hash(self._identity)
+
+    def centred_at(self, origin: np.ndarray | None) -> "Observations":
+        """The same encoding with another `origin`."""
+        return Observations(self.space, self.channels, self.clips, self.squashes, origin)
+
+    def origin_in(self, batch: Any) -> np.ndarray | None:
+        """The first observation of a raw batch as an origin, or None if float32 would lose nothing.
+
+        A Unix time in seconds needs one: float32 rounds it to the nearest 128.
+        """
+        self.pack(batch)  # Refuses a batch that does not fit.
+        firsts = [_values(leaf, batch, np)[0].ravel() for leaf in self._numbers]
+        parts = [x * np.float64(not np.can_cast(x.dtype, np.float32)) for x in firsts]
+        origin = np.nan_to_num(np.concatenate([[], *parts]), posinf=0, neginf=0)
+        origin[abs(origin) > np.finfo(np.float32).max] = 0  # Such a number is reported as a fault.
+        return origin if origin.any() else None
 
     def pack(self, batch: Any, xp: Any = np) -> Observation:
         """The stored form of a batch of raw observations."""
@@ -98,14 +129,15 @@ class Observations:
             and batch.shape[1:] == self.input_shape
             and batch.dtype.kind == "f"
         ):
-            return Observation(batch.astype(np.float32), ())
+            centred = batch if self.origin is None else batch - self.origin
+            return Observation(centred.astype(np.float32), ())
         try:
             columns = []
-            for leaf, start in self._vector:
-                values = _values(leaf, batch, xp)
-                if start is not None:
-                    values = values - start
-                columns.append(values.astype(np.float32).reshape(-1, math.prod(leaf.space.shape)))
+            for leaf, offset in zip(self.vector_leaves, self._offsets, strict=True):
+                values = _values(leaf, batch, xp).reshape(-1, math.prod(leaf.space.shape))
+                if offset is not None:
+                    values = values - _subtrahend(offset, values)
+                columns.append(values.astype(np.float32))
             images = tuple([self._pack_image(leaf, batch, xp) for leaf in self._images])
             if len(columns) == 1:
                 return Observation(columns[0], images)
@@ -139,13 +171,13 @@ class Observations:
 
     def explain(self, column: int, value: float) -> str:
         """What is wrong when `value` stands in `column` of the vector."""
-        for leaf, start in self._vector:
+        for leaf, start in zip(self.vector_leaves, self._offsets, strict=True):
             size = math.prod(leaf.space.shape)
             if column < size:
                 name = leaf.name + (f"[{column}]" if leaf.space.shape else "")
-                if start is None:
+                if not _is_discrete(leaf.space):
                     return f"{name} is {value}, but it must be a finite float32"
-                return f"{name} is {value + np.ravel(start)[column]:.10g}, outside {leaf.space}"
+                return f"{name} is {value + start[column]:.10g}, outside {leaf.space}"
             column -= size
         raise IndexError(column)
 
@@ -155,7 +187,8 @@ class Observations:
             return observation
         (vector, images), count = observation, self.number_count
         numbers = vector if self.vector_size == count else vector[..., :count]
-        numbers = clip((numbers - scaling.mean) * scaling.gain, _MINUS_CLIP, _CLIP)
+        numbers = (numbers - scaling.mean) * scaling.gain
+        numbers = squashed(numbers) if self.squashes else clip(numbers, -_CLIP, _CLIP)
         if self.vector_size > count:
             numbers = namespace(vector).concatenate([numbers, vector[..., count:]], axis=-1)
         return Observation(numbers, images)
@@ -193,6 +226,14 @@ def _values(leaf: Leaf, batch: Any, xp: Any) -> Array:
             raise ValueError(f"{leaf.name} has shape {values.shape[1:]}, not {wanted}")
         return values.reshape(-1, *wanted)
     return values
+
+
+def _subtrahend(offset: np.ndarray, values: Array) -> np.ndarray:
+    """`offset` in a type that subtracts exactly from `values`, also where JAX has no float64."""
+    is_whole = (
+        type(values) is not np.ndarray and values.dtype == np.int32 and not (offset % 1).any()
+    )
+    return offset.astype(np.int32) if is_whole else offset
 
 
 def _is_discrete(space: Space[Any]) -> bool:

@@ -1,7 +1,7 @@
 """What an agent is told about a problem, and what it is given to learn from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -45,6 +45,10 @@ class Task:
     @cached_property
     def mask_in_observation(self) -> bool:
         return holds_mask(self.observations.space)
+
+    def centred_at(self, origin: np.ndarray | None) -> "Task":
+        """The same task, with `origin` subtracted from the numbers in each observation."""
+        return replace(self, observations=self.observations.centred_at(origin))
 
     def masks(self, observations: Any, given: Any = None, xp: Any = np) -> Array | None:
         """The allowed actions for a raw batch: those that pass every mask there is."""

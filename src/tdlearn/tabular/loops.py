@@ -8,6 +8,7 @@ import numba
 import numpy as np
 from numba.extending import overload
 
+from tdlearn import episodes
 from tdlearn.models.mdp import MDP
 from tdlearn.tabular.core import (
     NO_ACTION,
@@ -22,9 +23,9 @@ from tdlearn.tabular.core import (
 )
 from tdlearn.threads import kernel
 
-_SOURCES = hashlib.sha256(
-    b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))
-)
+_FILES = [*sorted(Path(__file__).parent.glob("*.py")), Path(episodes.__file__)]
+_SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, _FILES)))
+_add_episode = compiled(episodes.add_episode)
 NO_LIMIT = 2**62
 
 
@@ -137,7 +138,7 @@ def play(
 ) -> None:
     """Play a block for each row of `settings`: (discount, epsilon, learning rate).
 
-    Each row of `totals` gets the episodes that ended in its block, and their returns and lengths.
+    Each row of `totals` gets the fields of `Episodes`, for those that ended in its block.
     """
     position, earned, actions = world.position, world.earned[0], table.q.shape[1]
     state = position[0]
@@ -169,9 +170,7 @@ def play(
             )
             state = reached
             if ended:
-                totals[block, 0] += 1
-                totals[block, 1] += earned
-                totals[block, 2] += age
+                _add_episode(totals[block], earned, age, terminated)
                 age = 0
                 earned = 0.0
                 terminations = terminations + terminated

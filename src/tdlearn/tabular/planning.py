@@ -123,13 +123,11 @@ class PrioritizedSweeping(NamedTuple):
     """max Q(s, ·), as the targets last saw it."""
     targets: np.ndarray
     """What a backup would give each pair. Keeping these current makes rescoring cost one step."""
-    largest_reward: np.ndarray
 
     def learn(self, table: Table, rates: Rates, step: Step) -> int:
         actions, pair = table.q.shape[1], step.state * table.q.shape[1] + step.action
         count(self.tally, pair, step)
         table.visits[step.state, step.action] += 1
-        self.largest_reward[0] = max(self.largest_reward[0], abs(step.reward))
         self.targets[pair] = _expected_target(self, rates, pair)
         _queue_if_stale(self, table, pair)
         for _ in range(self.planning_steps):
@@ -171,5 +169,5 @@ def _tell_predecessors(rule: PrioritizedSweeping, table: Table, rates: Rates, st
 @compiled
 def _queue_if_stale(rule: PrioritizedSweeping, table: Table, pair: int) -> None:
     priority = abs(rule.targets[pair] - table.q.flat[pair])
-    if priority > rule.threshold * rule.largest_reward[0]:
+    if priority > rule.threshold * abs(rule.targets[pair]):
         push(rule.queue, pair, priority)

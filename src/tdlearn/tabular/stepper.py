@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tdlearn.checkpoints import Saved
+from tdlearn.episodes import NO_EPISODES, add_episode
 from tdlearn.errors import LARGEST_REWARD, NO_ALLOWED_ACTION, SpaceError, bad_reward, fault_at
 from tdlearn.spaces import nesting
 from tdlearn.spaces.cells import Cells
@@ -46,8 +47,7 @@ class Stepper:
         self.lanes = [Lane(number) for number in range(task.num_envs)]
         self.masked = task.mask_in_observation
         self.steps = self._terminations = 0
-        self.totals = [0, 0.0, 0]
-        """Episodes, and the sums of their returns and lengths, since this was last cleared."""
+        self._totals = list(NO_EPISODES)
         self._find, self._settings_at = cells.finder(), settings_at
         self._seen_masks: dict[int, bytes] = {}
         self._coming: list[list[float]] = []
@@ -100,8 +100,7 @@ class Stepper:
         lane.earned += reward
         self.steps += 1
         if ended:
-            episodes, returns, lengths = self.totals
-            self.totals = [episodes + 1, returns + lane.earned, lengths + lane.age]
+            add_episode(self._totals, lane.earned, lane.age, terminated)
             self._terminations += terminated
             lane.age, lane.earned = 0, 0.0
         if self.steps % BLOCK_STEPS == 0:
@@ -109,6 +108,15 @@ class Stepper:
         if lane.action == NO_ACTION and not ended:
             raise fault_at(lane.number, lane.taken, NO_ALLOWED_ACTION)
         return ended
+
+    def take_totals(self) -> list[float]:
+        """The fields of `Episodes`, for those that have ended since the last call."""
+        totals, self._totals = self._totals, list(NO_EPISODES)
+        return totals
+
+    def follow(self, settings_at: Callable[[np.ndarray], np.ndarray]) -> None:
+        """Take other settings, from the next block that begins."""
+        self._settings_at, self._coming = settings_at, []
 
     def cut(self, lane: Lane) -> None:
         """Take the lane's episode for truncated where it stands."""
@@ -131,7 +139,7 @@ class Stepper:
             "rule": saving.saved(self.rule),
             "table": saving.saved(self.table),
             "lanes": [[getattr(lane, name) for name in Lane.__slots__] for lane in self.lanes],
-            "counts": [self.steps, self._terminations, self.masked, self.totals],
+            "counts": [self.steps, self._terminations, self.masked, np.array(self._totals)],
             "rates": list(self._rates),
         }
 
@@ -141,7 +149,8 @@ class Stepper:
         for lane, values in zip(self.lanes, saved["lanes"], strict=True):
             for name, value in zip(Lane.__slots__, values, strict=True):
                 setattr(lane, name, value)
-        self.steps, self._terminations, self.masked, self.totals = saved["counts"]
+        self.steps, self._terminations, self.masked, totals = saved["counts"]
+        self._totals = totals.tolist()
         self._rates, self._coming, self._seen_masks = Rates(*saved["rates"]), [], {}
 
     def _start_block(self) -> None:

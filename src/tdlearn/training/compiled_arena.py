@@ -17,6 +17,7 @@ from tdlearn.policies.q_policy import QPolicy
 from tdlearn.policies.squashed import SquashedPolicy
 from tdlearn.policies.stochastic import StochasticPolicy
 from tdlearn.runners.program import compiler_options, key_from
+from tdlearn.seeds import Stream, entropy
 from tdlearn.spaces.observations import Observation
 from tdlearn.spaces.task import Task
 from tdlearn.training.scores import Evaluation
@@ -42,7 +43,7 @@ class CompiledArena:
         self._env, self._size, self._limit = batched(env), size, limit
 
     def play(
-        self, policy: Policy, seeds: Sequence[int], cap: int, rng: np.random.Generator | None
+        self, policy: Policy, seeds: Sequence[int], cap: int, sample: bool
     ) -> Evaluation | None:
         """None if it cannot play this policy, or met a fault that `Arena` must explain."""
         if type(policy) not in _ACTORS or policy.task.masked > policy.task.mask_in_observation:
@@ -51,8 +52,8 @@ class CompiledArena:
         longest, waves = np.int32(min(cap, self._limit or cap, 2**31 - 1)), []
         for start in range(0, len(seeds), self._size):
             some = np.array(seeds[start : start + self._size])
-            words = rng.integers(2**32, size=2, dtype=np.uint32) if rng else np.zeros(2, np.uint32)
-            given = np.resize(some, self._size), len(some), longest, words, rng is not None
+            words = entropy(seeds[start], Stream.AGENT)
+            given = np.resize(some, self._size), len(some), longest, words, sample
             outcome = (np.asarray(part)[: len(some)] for part in call(actor, *given))
             returns, lengths, terminated, sound = outcome
             if not (sound.all() and np.isfinite(returns).all()):

@@ -3,28 +3,29 @@
 import inspect
 import os
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
-from tdlearn import checkpoints, checks, spelling
+from tdlearn import checkpoints, checks, migrations, spelling
 from tdlearn.agents import agent_class, agent_name
 from tdlearn.agents.base import Agent
 from tdlearn.environments import atari, naming
 from tdlearn.errors import FileError, SettingError
 from tdlearn.training.options import OPTION_NAMES, Options
 
-FORMAT_VERSION = 2
 INPUTS = ("eval_env", "start_from", "log")
 _PATHS = ("start_from", "log")
 _TABLES = ("settings", "env_settings", "eval_env_settings")
-_KEYS = ("format_version", "agent", "env", "out", "first_steps", *INPUTS, *OPTION_NAMES, *_TABLES)
+_FIRST_LAUNCH = ("first_steps", "first_format_version")
+_KEYS = ("format_version", "agent", "env", "out", *_FIRST_LAUNCH, *INPUTS, *OPTION_NAMES, *_TABLES)
 # These do not change what is learned, so a resumed run may have others.
 _FREE = (
     "format_version",
     "steps",
-    "first_steps",
+    *_FIRST_LAUNCH,
     "workers",
     "max_seconds",
     "checkpoint_every",
@@ -33,15 +34,23 @@ _FREE = (
 
 
 def to_toml(
-    agent: Agent, env: Any, inputs: dict[str, Any], options: Options, first_steps: int
+    agent: Agent,
+    env: Any,
+    inputs: dict[str, Any],
+    options: Options,
+    earlier: dict[str, Any],
+    only_given: bool = False,
 ) -> str:
-    """`first_steps` is the length that the run had when its schedules were fixed."""
+    """`earlier` is the config of the launch before, if the run is being resumed.
+
+    `only_given` leaves out the settings that a run would fit for itself.
+    """
 
     def spelled(values: dict[str, Any]) -> dict[str, Any]:
         return {name: spelling.setting_to_toml(value) for name, value in values.items()}
 
     config = {
-        "format_version": FORMAT_VERSION,
+        "format_version": migrations.CONFIG_VERSION,
         "agent": agent_name(type(agent)) or _code(type(agent)),
     }
     config |= _env_entries("env", env)
@@ -53,21 +62,41 @@ def to_toml(
         elif given is not None:
             config[key] = spelling.python_object(given)
     config |= spelled(options.as_dict())
-    if first_steps != options.steps:
-        config["first_steps"] = first_steps
-    return tomli_w.dumps(config | {"settings": spelled(agent.settings())}, indent=2)
+    if first_steps(earlier, options.steps) != options.steps:
+        config["first_steps"] = first_steps(earlier, options.steps)
+    if earlier and migrations.first_config_version(earlier) != migrations.CONFIG_VERSION:
+        config["first_format_version"] = migrations.first_config_version(earlier)
+    settings = {k: v for k, v in agent.settings().items() if agent.is_given(k) or not only_given}
+    return tomli_w.dumps(config | {"settings": spelled(settings)}, indent=2)
 
 
-def check_goes_on(folder: Path, earlier: dict[str, Any], text: str) -> None:
-    """Refuse a config that is not the earlier one with at least as many steps."""
+def first_steps(earlier: dict[str, Any], steps: int) -> int:
+    """The length that a run had at its first launch, when its schedules were fixed."""
+    return int(earlier.get("first_steps", earlier.get("steps", steps)))
+
+
+def with_earlier_defaults(agent: Any, earlier: dict[str, Any], fitted: Sequence[str] = ()) -> Any:
+    """The agent with an earlier launch's values, where defaults have changed or were `fitted`."""
+    recorded = migrations.run_settings(earlier.get("settings", {}), agent.settings())
+    is_older = migrations.first_config_version(earlier) < migrations.CONFIG_VERSION
+    names = [name for name in (*migrations.changed_defaults(is_older), *fitted) if name in recorded]
+    return agent.with_defaults({n: spelling.setting_from_toml(n, recorded[n]) for n in names})
+
+
+def check_goes_on(folder: Path, earlier: dict[str, Any], text: str, any_env: bool = False) -> None:
+    """Refuse a config that is not the earlier one with at least as many steps.
+
+    With `any_env`, its environments and inputs may be others.
+    """
     now = tomllib.loads(text)
+    free = {*_FREE, *(("env", *INPUTS, "env_settings", "eval_env_settings") if any_env else ())}
     if now["steps"] < earlier.get("steps", 0):
         raise SettingError(
             f"The run in {folder} is for {earlier['steps']:,} steps, and steps can only grow. "
             "Leave steps out to keep that number."
         )
     checkpoints.check_unchanged(
-        folder, *({k: v for k, v in one.items() if k not in _FREE} for one in (earlier, now))
+        folder, *({k: v for k, v in one.items() if k not in free} for one in (earlier, now))
     )
 
 
@@ -83,7 +112,10 @@ def read_toml(path: Path) -> dict[str, Any]:
 def read(path: Path) -> dict[str, Any]:
     """A config as TOML data, with the paths of its files taken from where it lies."""
     config = read_toml(path)
-    if checks.whole(1)("format_version", config.get("format_version", 1)) > FORMAT_VERSION:
+    if (
+        checks.whole(1)("format_version", config.get("format_version", 1))
+        > migrations.CONFIG_VERSION
+    ):
         raise FileError(f"{path} was written by a newer tdlearn. Upgrade tdlearn to run it.")
     try:
         checks.known_names(str(path), config, _KEYS)
@@ -106,7 +138,7 @@ def read_to_resume(path: Path) -> dict[str, Any]:
     config = read(path)
     agent = find_agent(config["agent"]) if "agent" in config else None
     names = getattr(agent, "__dataclass_fields__", ())
-    return config | {"settings": checkpoints.unrecorded(names) | config.get("settings", {})}
+    return config | {"settings": migrations.run_settings(config.get("settings", {}), names)}
 
 
 def train_arguments(config: dict[str, Any]) -> dict[str, Any]:
@@ -123,7 +155,10 @@ def train_arguments(config: dict[str, Any]) -> dict[str, Any]:
     arguments = values(
         {name: config[name] for name in (*OPTION_NAMES, *_PATHS, "out") if name in config}
     )
-    arguments["agent"] = find_agent(config["agent"])(**values(config.get("settings", {})))
+    kind, settings = find_agent(config["agent"]), values(config.get("settings", {}))
+    # A run's config lists every setting, also those that cannot be given together.
+    changed = {k: v for k, v in settings.items() if not kind.defaults_to(k, v)}
+    arguments["agent"] = kind(**changed).marked_given(settings)
     return arguments | {key: find_env(config, key) for key in ("env", "eval_env") if key in config}
 
 
@@ -153,7 +188,9 @@ class _Problem(naming.NamedEnv):
 
 
 def _env_entries(key: str, env: Any) -> dict[str, Any]:
-    env = naming.env(env) if isinstance(env, str) and atari.is_atari(env) else env
+    env = (
+        naming.env(env) if isinstance(env, str) and atari.is_atari(atari.standard_id(env)) else env
+    )
     if isinstance(env, naming.NamedEnv):
         return {key: env.name, f"{key}_settings": spelling.to_toml(env.arguments)}
     return {key: naming.env(env).name if isinstance(env, str) else _code(env)}

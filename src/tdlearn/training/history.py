@@ -110,9 +110,9 @@ class Ledger:
         amounts = {
             "steps": stretch.steps - before,
             "updates": updates,
-            "episodes": stretch.episodes,
-            "returns": stretch.returns,
-            "lengths": stretch.lengths,
+            "episodes": stretch.episodes.number,
+            "returns": stretch.episodes.returns,
+            "lengths": stretch.episodes.lengths,
         }
         for name in self._metrics:
             amounts[f"sum of {name}"] = np.where(updates, stretch.metrics[name], 0.0) * updates

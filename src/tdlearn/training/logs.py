@@ -10,18 +10,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnasium import Space
+from gymnasium import Space, spaces
 
 from tdlearn import checks
 from tdlearn.environments.model_env import ModelEnv
 from tdlearn.environments.source import Source
 from tdlearn.errors import LARGEST_REWARD, FileError, SettingError, SpaceError, bad_reward
 from tdlearn.spaces import nesting
+from tdlearn.spaces.actions import branch_sizes
 from tdlearn.spaces.log import Log
+from tdlearn.spaces.masks import read_each
 from tdlearn.spaces.task import Task
 
 _NEEDED = ("observation", "action", "reward", "next_observation", "terminated")
-_FIELDS = (*_NEEDED, "truncated", "mask", "next_mask")
+_MASKS = ("mask", "next_mask")
+_FIELDS = (*_NEEDED, "truncated", *_MASKS)
+_ROUNDING = 1e-5  # Of a bound, as when a float32 action has been written as text.
 
 
 def read_log(given: Any, source: Source, task: Task) -> Log:
@@ -37,11 +41,16 @@ def read_log(given: Any, source: Source, task: Task) -> Log:
     if missing := [name for name in _NEEDED if name not in fields]:
         raise SettingError(f"The log has no {missing[0]}. It needs {', '.join(_NEEDED)}.")
     log = _checked(fields, space, source.action_space)
-    if log.next_masks is None and source.gives_masks():
+    _check_actions(log, source.action_space)
+    gives_masks = source.gives_masks()
+    if not (gives_masks or task.mask_in_observation):
+        _check_unmasked(log, source, task)
+    if log.next_masks is None and gives_masks:
         if not isinstance(source.first, ModelEnv):
             raise SpaceError(
                 "The environment has action masks, so the log needs a next_mask for each "
-                "transition. Without it, values would count actions that are not allowed."
+                "transition: in a table, the columns next_mask_0, next_mask_1 and so on. "
+                "Without it, values would count actions that are not allowed."
             )
         log = dataclasses.replace(log, next_masks=source.first.mdp.masks[log.next_observations])
     return log.through(source.window) if source.window else log
@@ -63,9 +72,12 @@ def _checked(fields: dict[str, Any], space: Space[Any], action_space: Space[Any]
     try:
         rewards = np.asarray(fields["reward"], np.float64).ravel()
         terminated, truncated = (
-            np.reshape(fields.get(n, 0 * rewards), len(rewards)).astype(float) > 0
+            np.reshape(fields.get(n, np.zeros_like(rewards)), len(rewards)).astype(float)
             for n in ("terminated", "truncated")
         )
+        if np.isnan([terminated, truncated]).any():
+            raise ValueError("a flag is missing")
+        terminated, truncated = terminated > 0, truncated > 0
     except (TypeError, ValueError) as error:
         raise SettingError(
             f"The log needs one reward and one flag for each transition: {error}"
@@ -98,6 +110,44 @@ def _checked(fields: dict[str, Any], space: Space[Any], action_space: Space[Any]
     )
 
 
+def _check_actions(log: Log, action_space: Space[Any]) -> None:
+    """Refuse an action outside its space, which was not what the environment did."""
+    for leaf in nesting.leaves(action_space):
+        space, taken = leaf.space, leaf.of(log.actions)
+        try:
+            taken = taken.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise SpaceError(
+                f"The log's actions are not values of {action_space}: {error}"
+            ) from error
+        if isinstance(space, spaces.Box):
+            low, high = space.low.astype(np.float64), space.high.astype(np.float64)
+            inside = (taken >= low - _ROUNDING * abs(low)) & (taken <= high + _ROUNDING * abs(high))
+        else:
+            option = taken - getattr(space, "start", 0)
+            counts = np.reshape(branch_sizes(space), space.shape)
+            inside = (option >= 0) & (option < counts) & (option == np.round(option))
+        if not (inside := inside.reshape(len(taken), -1).all(axis=1)).all():
+            row = int(inside.argmin())
+            raise SpaceError(
+                f"In transition {row} of the log, the action {leaf.of(log.actions)[row]} is "
+                f"outside {space}. Check its units. If the environment clipped it, clip it in the "
+                "log too."
+            )
+
+
+def _check_unmasked(log: Log, source: Source, task: Task) -> None:
+    for masks in (log.masks, log.next_masks):
+        given = [] if masks is None else [mask for mask in masks if mask is not None]
+        # A mask after a termination may allow nothing.
+        if given and np.ptp(read_each(task.actions, given).astype(np.int8), axis=1).any():
+            raise SpaceError(
+                f"The log's masks forbid actions, but {source.label} gives no masks, so training "
+                "would not keep to them. Have the environment give them, or take them out "
+                "of the log."
+            )
+
+
 def _from_rows(rows: Any) -> dict[str, Any]:
     wanted = f"a table, a dict of arrays, or a list of dicts or of tuples ({', '.join(_NEEDED)})"
     if not isinstance(rows, Iterable):
@@ -127,29 +177,37 @@ def _from_table(table: Any, space: Space[Any], source: Source, task: Task) -> di
     """A number has a column of its own, named like observation_2 or next_observation_stock."""
     from tdlearn.models import cells, sheets
 
-    spaces = {"observation": space, "action": source.action_space, "next_observation": space}
+    of_field = {"observation": space, "action": source.action_space, "next_observation": space}
     names = {
         (field, leaf.path): _columns(field, leaf)
-        for field, one in spaces.items()
+        for field, one in of_field.items()
         for leaf in nesting.leaves(one)
     }
     numbers = [name for columns in names.values() for name in columns]
-    masks = [f"next_mask_{i}" for i in range(task.actions.count)] * (
-        source.gives_masks() and not source.is_model
-    )
+    masks = {name: [f"{name}_{i}" for i in range(task.actions.count)] for name in _MASKS}
     aliases = {"observation": ["state"], "next_observation": ["next_state"]}
-    sheet = sheets.read(
-        table,
-        [[name, *aliases.get(name, [])] for name in [*numbers, "reward", "terminated", *masks]],
-    )
+    needed = [[name, *aliases.get(name, [])] for name in [*numbers, "reward", "terminated"]]
+    optional = ["truncated", *_MASKS, *masks["mask"], *masks["next_mask"]]
+    sheet = sheets.read(table, [*needed, *(sheets.IfPresent([name]) for name in optional)])
     sheet.columns |= {
         name: sheet.columns[alias] for name, (alias,) in aliases.items() if alias in sheet.columns
     }
-    fields = {"terminated": cells.flags(sheet, "terminated")}
+    fields: dict[str, Any] = {
+        n: cells.flags(sheet, n) for n in ("terminated", "truncated") if n in sheet.columns
+    }
+    for field, columns in masks.items():
+        absent = [name for name in columns if name not in sheet.columns]
+        if not absent:
+            fields[field] = np.column_stack([cells.flags(sheet, name) for name in columns])
+        elif len(absent) < len(columns) or field in sheet.columns:
+            raise SettingError(
+                f"{sheet.name} has no column {absent[0]!r}. A mask needs a column for each action, "
+                f"from {columns[0]} to {columns[-1]}."
+            )
     if source.is_model:
         model = source.first.mdp
         for field, known in zip(
-            spaces, (model.labels.states, model.labels.actions, model.labels.states), strict=True
+            of_field, (model.labels.states, model.labels.actions, model.labels.states), strict=True
         ):
             labels, (codes,) = cells.labels(sheet, field)
             by_text = {str(label): index for index, label in enumerate(known.as_list)}
@@ -165,10 +223,8 @@ def _from_table(table: Any, space: Space[Any], source: Source, task: Task) -> di
 
     fields |= {
         field: nesting.build(one, functools.partial(stacked, field))
-        for field, one in spaces.items()
+        for field, one in of_field.items()
     }
-    if masks:
-        fields["next_mask"] = np.column_stack([cells.flags(sheet, name) for name in masks])
     return fields | {"reward": values["reward"]}
 
 

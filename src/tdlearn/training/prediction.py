@@ -9,10 +9,11 @@ from gymnasium import spaces
 from tdlearn import checks
 from tdlearn.agents.tabular import check_fits
 from tdlearn.environments.source import Source
+from tdlearn.episodes import blank_totals
 from tdlearn.errors import SettingError, SpaceError
 from tdlearn.models.known import known_model
 from tdlearn.models.mdp import MDP
-from tdlearn.policies.base import Policy
+from tdlearn.policies.base import Policy, is_sampled
 from tdlearn.policies.functions import drawn_from
 from tdlearn.seeds import Stream, entropy, reset_seeds
 from tdlearn.solvers.choices import choices
@@ -55,7 +56,7 @@ def estimate_values(
     trace_decay: float = 0.0,
     initial_value: float = 0.0,
     seed: int = 0,
-    sample: bool = False,
+    sample: bool | None = None,
     max_episode_steps: int | None = None,
     **unknown: Any,
 ) -> Estimate:
@@ -69,13 +70,15 @@ def estimate_values(
         step_size: A constant α. Left out, Monte Carlo takes the mean, and TD's α falls with visits.
         trace_decay: λ, for TD(λ).
         initial_value: What every state and action is taken to be worth at first.
-        sample: Follow a tdlearn policy's probabilities, not its best action.
+        sample: Follow a tdlearn policy's probabilities, not its best action. Left out, as its
+            run scored it.
     """
     checks.known_keywords(estimate_values, unknown)
     method = checks.one_of(["first-visit", "every-visit", "td"])("method", method)
     episodes, seed = checks.whole(1)("episodes", episodes), checks.whole(0)("seed", seed)
     step_size = checks.optional(checks.fraction)("step_size", step_size)
     trace_decay = checks.fraction("trace_decay", trace_decay)
+    sample = is_sampled(policy, sample)
     if trace_decay and method != "td":
         raise SettingError(f'trace_decay is only for method="td", but the method is {method!r}.')
 
@@ -101,7 +104,7 @@ def estimate_values(
             ends = mdp.terminal
         else:
             stepper = Stepper(rule, table, task, cells, lambda _: settings)
-            choose = _chooser(policy, source, cells, task, sample, seed)
+            choose = _chooser(policy, source, cells, task, sample)
             ends = _follow_in_env(stepper, choose, source, task, episodes, seed)
             ends |= mdp is not None and mdp.terminal
         model = source.model
@@ -163,17 +166,14 @@ def _follow_in_model(
     world = loops.simulator(mdp, source.limit or DEFAULT_CAP, entropy(seed, Stream.ENVIRONMENT))
     settings = settings.repeat(_BLOCKS_A_CALL, axis=0)
     while episodes > 0:
-        totals = np.zeros((_BLOCKS_A_CALL, 3))
+        totals = blank_totals(_BLOCKS_A_CALL)
         loops.play(rule, table, world, settings, BLOCK_STEPS, episodes, totals)
         episodes -= int(totals[:, 0].sum())
 
 
-def _chooser(
-    policy: Any, source: Source, cells: Cells, task: Task, sample: bool, seed: int
-) -> Chooser:
-    rng = np.random.default_rng(entropy(seed, Stream.EVALUATION))
+def _chooser(policy: Any, source: Source, cells: Cells, task: Task, sample: bool) -> Chooser:
     if isinstance(policy, Policy) or callable(policy):
-        return chooser(policy, source, rng if sample else None)
+        return chooser(policy, source, sample)
     array, shape = np.asarray(policy), (cells.count, task.actions.count)
     if array.shape == shape[:1] and np.isin(array, range(shape[1])).all():
         array = np.eye(shape[1])[array.astype(int)]
@@ -182,7 +182,7 @@ def _chooser(
             f"The policy must be a tdlearn policy, a function, {shape[:1]} action indices or "
             f"{shape} probabilities that sum to 1 in each state."
         )
-    return lambda seen, _: task.actions.to_env(
+    return lambda seen, _, rng: task.actions.to_env(
         drawn_from(array[cells.rows(seen.observations)], rng)
     ).tolist()
 
@@ -193,12 +193,13 @@ def _follow_in_env(
     """Plays the episodes, and gives the states in which one terminated."""
     pool, lane = source.pool(source.size(None, 1)), stepper.lanes[0]
     ends, space = np.zeros(len(stepper.table.q), bool), source.observation_space
+    rng = np.random.default_rng(entropy(seed, Stream.EVALUATION))
     longest = source.imposed_limit or default_cap(source)
     for episode_seed in reset_seeds(seed, Stream.ENVIRONMENT, episodes):
         seen, ended = pool.reset([episode_seed]), False
         stepper.place(lane, *seen.row(space, 0))
         while not ended:
-            actions = choose(seen, 1)
+            actions = choose(seen, 1, rng)
             (lane.action,) = task.actions.from_env(actions).tolist()
             step = pool.step(actions, [0])
             seen, terminated = step.reached, bool(step.terminated[0])

@@ -1,6 +1,5 @@
 """The result of training."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 from tdlearn import pages
 from tdlearn.policies.base import Policy
 from tdlearn.training.history import History
+from tdlearn.training.intervals import rounded
 from tdlearn.training.options import Options
 from tdlearn.training.scores import Evaluation
 
@@ -18,7 +18,7 @@ class Run:
     """A finished run or, in a callback, the run so far."""
 
     policy: Policy
-    """The snapshot that scored best (the latest among equals), or else the last one."""
+    """The last snapshot, unless an earlier one clearly beat it on fresh episodes at the end."""
     last_policy: Policy
     evaluation: Evaluation | None
     """`policy` on fresh episodes. None until the run ends, and if nothing is evaluated."""
@@ -32,9 +32,10 @@ class Run:
     """One of "compiled", "host" and "numba"."""
     out: Path | None
     agent: Any
-    """With its schedules in absolute steps, and its discount."""
+    """With its schedules in absolute steps, and the discount that it reached."""
     options: Options
-    make_model: Callable[[], Any] | None = None
+    make_model: Any = None
+    """Builds `model` when it is called."""
 
     @cached_property
     def model(self) -> Any:
@@ -59,8 +60,9 @@ class Run:
         return history_figure({type(self.agent).__name__: self.history}, columns)
 
     def __repr__(self) -> str:
+        score = self.evaluation and rounded(self.evaluation.mean, *self.evaluation.interval)[0]
         return (
-            f"Run(score={self.score}, steps={self.steps:_}, updates={self.updates:_}, "
+            f"Run(score={score}, steps={self.steps:_}, updates={self.updates:_}, "
             f"seconds={self.seconds:.1f}, stop_reason={self.stop_reason!r})"
         )
 

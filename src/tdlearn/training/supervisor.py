@@ -3,24 +3,29 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
 
 from tdlearn import checkpoints, interrupts
 from tdlearn.agents.base import Agent
 from tdlearn.checkpoints import Saved
 from tdlearn.errors import FileError
+from tdlearn.horizon import Horizon
 from tdlearn.policies.base import Policy
-from tdlearn.policies.remembering import with_memory
+from tdlearn.policies.loading import POLICY_FILE, load
 from tdlearn.runners.base import Runner, Stretch
-from tdlearn.spaces.window import Window
 from tdlearn.training.folder import RunFolder, read_result
 from tdlearn.training.history import Ledger
 from tdlearn.training.keeping import Board, Checkpointer
 from tdlearn.training.options import Options
+from tdlearn.training.problem import Problem
 from tdlearn.training.progress import Progress
 from tdlearn.training.run import Run
 from tdlearn.training.scores import Evaluation
 from tdlearn.training.selection import Selector
+from tdlearn.training.tails import Tails
 
 _MOST_GROWTH = 16  # Early blocks are quick, as they make no updates.
 
@@ -33,9 +38,12 @@ class Supervisor:
     runner: Runner
     options: Options
     selector: Selector | None
+    horizon: Horizon | None
     suboptimality: Callable[[Policy], float] | None
-    window: Window | None
+    for_user: Callable[[Policy], Policy]
+    """Turns a runner's policy into one for the environment's own observations."""
     folder: RunFolder | None
+    problem: Problem | None
     board: Board | None
     display: Progress
     callback: Callable[[Run], bool | None] | None
@@ -46,6 +54,7 @@ class Supervisor:
         scores = ["evaluation"] + ["suboptimality"] * bool(self.suboptimality)
         turns = self.options.evaluations if self.selector or self.suboptimality else 0
         self._ledger = Ledger(self.options.steps, turns, scores, self.agent.schedules())
+        self._tails = Tails()
         self._updates, self._scored_at, self._earlier_seconds = 0, -1, 0.0
         self._pace, self._asked_at = 1, 0.0
         self._report_at = self._evaluate_at = 0
@@ -63,6 +72,7 @@ class Supervisor:
     def blocks_wanted(self) -> int:
         limit: float = self._report_at if self.callback else self._evaluate_at
         limit = min(limit, self._saver.next_step) if self._saver else limit
+        limit = min(limit, self.horizon.next_revision) if self.horizon else limit
         self._asked_at = time.perf_counter()
         return int(min(self._pace, -(-(limit - self.runner.steps) // self.runner.block_steps)))
 
@@ -73,6 +83,9 @@ class Supervisor:
         )
         self._updates += int(stretch.metrics["updates"].sum())
         self._ledger.add(stretch, self._seconds())
+        self._tails.add(stretch)
+        if self.horizon and self.horizon.add(stretch.episodes, int(stretch.steps[-1])):
+            self._set_discount(self.horizon.discount)
 
     def attend(self) -> str | None:
         """Do whatever has fallen due. Returns the reason to stop, if any."""
@@ -86,13 +99,12 @@ class Supervisor:
         if steps >= self._report_at:
             self._report_at = self._ledger.next_report(steps)
             self._report()
-            if self.callback and self.callback(self._so_far(None, None)):
+            if self.callback and self.callback(self._so_far()):
                 reason = "callback"
         self.display.reach(steps)
         if time.perf_counter() - self.began >= (options.max_seconds or math.inf):
             reason = reason or "max_seconds"
-        best = selector.best_score if selector and self._scored_at == steps else -math.inf
-        if options.stop_at is not None and best >= options.stop_at:
+        if selector and selector.has_reached_goal(steps):
             return "stop_at"
         if done or reason:
             return "steps" if done else reason
@@ -111,7 +123,19 @@ class Supervisor:
             self._evaluate(selector)
         if reason != "steps":
             self._measure()
-        run = self._so_far(reason, selector.final_score(self.runner.steps) if selector else None)
+        run = self._so_far(reason)
+        if selector:
+            steps, last = self.runner.steps, self._snapshot()
+            chosen = selector.choose(last, steps, self._tails)
+            evaluation, shipped = selector.final_score(chosen, steps), self.for_user(chosen)
+            last = shipped if chosen is last else self.for_user(last)
+            run = replace(
+                run,
+                policy=shipped,
+                last_policy=last,
+                evaluation=evaluation,
+                seconds=self._seconds(),
+            )
         if self.folder:
             self.folder.save_policy(run.policy)
             self.folder.save_history(run.history)
@@ -134,7 +158,7 @@ class Supervisor:
         try:
             # The checkpoint comes first, as a job that is pre-empted may have little time left.
             goes_on = not interrupts.insisted() and self._checkpoint()
-            self.folder.save_policy(self._chosen())
+            self.folder.save_policy(self.for_user(self._snapshot()))
             self.folder.save_history(self._ledger.history())
             note = f"The policy and the metrics so far are saved in {self.folder.path}."
             if goes_on:
@@ -143,10 +167,18 @@ class Supervisor:
             note = f"Saving the run failed too. {second}"
         error.add_note(note)
 
-    def resume(self) -> None:
+    def resume(self, checks_problem: bool) -> None:
         """Go back to the folder's checkpoint."""
         assert self.folder
+        assert self.problem
         with checkpoints.reading(self.folder.checkpoint) as saved:
+            if checks_problem and saved["problem"]:
+                self.problem.check(saved["problem"], self.folder.path)
+            if self.horizon:
+                self.horizon.load(saved["horizon"])
+                self._set_discount(self.horizon.discount)
+            if saved["tails"]:
+                self._tails.load(saved["tails"])
             self.runner.load(saved["runner"])
             extended = self._ledger.load(saved["ledger"])
             if self.selector:
@@ -156,8 +188,7 @@ class Supervisor:
             if extended:
                 self._set_marks()
             elif result := saved["result"]:
-                evaluation = result["evaluation"] and Evaluation.from_data(result["evaluation"])
-                self.finished = self._so_far(result["stop_reason"], evaluation, result["seconds"])
+                self.finished = self._as_finished(result, self.folder.path / POLICY_FILE)
                 if read_result(self.folder.path) is None:
                     self.folder.save_result(self.finished.summary())
         self._plan_checkpoints()
@@ -169,6 +200,9 @@ class Supervisor:
                 "runner": runner,
                 "ledger": self._ledger.saved(),
                 "selector": self.selector and self.selector.saved(),
+                "horizon": self.horizon and self.horizon.saved(),
+                "tails": self._tails.saved(),
+                "problem": self.problem and self.problem.saved(),
                 "loop": [self._updates, self._scored_at, self._seconds(), *marks],
                 "result": run and run.summary(),
             }
@@ -196,33 +230,50 @@ class Supervisor:
                 self.board.add(history)
 
     def _evaluate(self, selector: Selector) -> None:
-        policy = self.runner.policy
+        policy = self._snapshot()
         self._ledger.add_score("evaluation", selector.consider(policy, self.runner.steps))
         self._scored_at = self.runner.steps
-        if self.folder and selector.best is policy:
-            self.folder.save_policy(self._chosen())
+        if self.folder:
+            self.folder.save_policy(self.for_user(policy))
 
     def _measure(self) -> None:
         if self.suboptimality:
             self._ledger.add_score("suboptimality", self.suboptimality(self.runner.policy))
 
-    def _chosen(self, last: Policy | None = None) -> Policy:
-        return with_memory(
-            (self.selector and self.selector.best) or last or self.runner.policy, self.window
+    def _set_discount(self, discount: float) -> None:
+        self.agent = self.agent.with_values({"discount": discount})
+        self.runner.set_discount(discount)
+
+    def _snapshot(self) -> Policy:
+        policy = self.runner.policy
+        if isinstance(policy, Policy):
+            policy.training_returns = self._tails.around(self.runner.steps)
+        return policy
+
+    def _as_finished(self, result: Saved, policy_file: Path) -> Run:
+        """The run as an earlier launch returned it."""
+        run = self._so_far(result["stop_reason"])
+        shipped = load(policy_file, self.agent) if policy_file.exists() else run.policy
+        ours, theirs = (policy.contents()[1] for policy in (run.last_policy, shipped))
+        is_last = all(np.array_equal(array, theirs.get(name)) for name, array in ours.items())  # type: ignore[arg-type]
+        return replace(
+            run,
+            policy=shipped,
+            last_policy=shipped if is_last else run.last_policy,
+            evaluation=result["evaluation"] and Evaluation.from_data(result["evaluation"]),
+            seconds=result["seconds"],
         )
 
-    def _so_far(
-        self, reason: str | None, evaluation: Evaluation | None, seconds: float | None = None
-    ) -> Run:
-        last = self.runner.policy
+    def _so_far(self, reason: str | None = None) -> Run:
+        last = self.for_user(self._snapshot())
         return Run(
-            policy=self._chosen(last),
-            last_policy=with_memory(last, self.window),
-            evaluation=evaluation,
+            policy=last,
+            last_policy=last,
+            evaluation=None,
             history=self._ledger.history(),
             steps=self.runner.steps,
             updates=self._updates,
-            seconds=seconds or self._seconds(),
+            seconds=self._seconds(),
             stop_reason=reason,
             runner=self.runner.name,
             out=self.folder.path if self.folder else None,

@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 from tdlearn import checks, interrupts
 from tdlearn.training.launch import launched
@@ -26,7 +26,7 @@ def train(
     stop_at: float | None = None,
     max_seconds: float | None = None,
     out: str | os.PathLike[str] | None = None,
-    resume: bool = False,
+    resume: bool | Literal["force"] = False,
     checkpoint_every: int | None = None,
     start_from: Any = None,
     log: Any = None,
@@ -50,7 +50,8 @@ def train(
         stop_at: Stop once an evaluation scores at least this.
         max_seconds: Stop training after this long.
         out: A folder for the policy, the config, the metrics and a checkpoint.
-        resume: Start, go on with or return the run in `out`. Only `steps` may differ, by growing.
+        resume: Start, go on with or return the run in `out`. Only `steps` may differ, by growing,
+            and your own code. "force" goes on even if the environment or its data has changed.
         checkpoint_every: Steps between checkpoints. By default, a few minutes pass between them.
         start_from: A policy, or its file, whose weights are the first ones.
         log: Transitions to learn from as well: a table, a dict of arrays or a list of tuples.

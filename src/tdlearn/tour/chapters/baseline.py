@@ -9,11 +9,14 @@ its variance. So learning should be faster, as in Sutton and Barto's section 13.
 import tdlearn as td
 from tdlearn.tour import Chapter
 
-STEPS = 200_000
+STEPS, DISCOUNT = 200_000, 0.99
 
 
 def run(seeds: int = 30) -> Chapter:
-    agents = {"With a baseline": td.REINFORCE(), "Without": td.REINFORCE(baseline=False)}
+    agents = {
+        "With a baseline": td.REINFORCE(discount=DISCOUNT),
+        "Without": td.REINFORCE(discount=DISCOUNT, baseline=False),
+    }
     runs = {
         name: td.train_many(
             agent, "CartPole-v1", seeds=seeds, steps=STEPS, evaluations=0, progress=False

@@ -10,13 +10,13 @@ import numpy as np
 import tdlearn as td
 from tdlearn.tour import Chapter
 
-STEPS = 800_000
+STEPS, DISCOUNT = 800_000, 0.99
 
 
 def run(seeds: int = 10) -> Chapter:
     runs = {
         f"{bins} bins each": td.train_many(
-            td.QLearning(bins=bins),
+            td.QLearning(bins=bins, discount=DISCOUNT),
             "CartPole-v1",
             seeds=seeds,
             steps=STEPS,
