@@ -68,7 +68,7 @@ class Shop(Simple):
     observation_space = spaces.Discrete(2)
 
     def __init__(self, prices=1.0):
-        self.table, self.opened = np.resize(np.asarray(prices, float), 100), time.time()
+        self.table, self.opened = np.resize(np.asarray(prices, float), 3), round(time.time(), 1)
 
     def see(self):
         return 0
@@ -82,6 +82,12 @@ def from_file(path, price):
     return lambda: Shop(float(path.read_text()))
 
 
+def holding(rows):
+    shop = Shop()
+    shop.rows = rows
+    return shop
+
+
 def closing_over(price):
     return lambda: Shop(price)
 
@@ -91,6 +97,7 @@ PROBLEMS = {
     "frame": lambda x, _: (td.QLearning(), partial(Shop, pd.DataFrame({"price": [x] * 99})), {}),
     "closure": lambda x, _: (td.QLearning(), closing_over(x), {}),
     "file": lambda x, path: (td.QLearning(), from_file(path, x), {}),
+    "rows of text": lambda x, _: (td.QLearning(), lambda: holding([{"price": str(x)}]), {}),
     "lone object": lambda x, _: (td.QLearning(), Shop(x), {}),
     "eval_env": lambda x, _: (
         td.QLearning(),
@@ -135,6 +142,11 @@ def test_a_simulator_can_be_mended_and_its_run_resumed(tmp_path):
         launch()
     file.write_text(SIMULATOR.format(level=1.0, reward="1 / max(500 - self.steps, 1)"))
     assert launch().steps == 1000
+
+
+def test_the_order_of_a_dict_is_not_data():
+    assert data_fingerprint({"a": 1.0, "b": 2.0}) == data_fingerprint({"b": 2.0, "a": 1.0})
+    assert data_fingerprint({"a": 1.0, "b": 2.0}) != data_fingerprint({"a": 2.0, "b": 1.0})
 
 
 def test_a_frame_is_known_by_its_values():

@@ -59,6 +59,16 @@ def test_a_tables_masks_are_not_ignored(columns, fault):
         train(td.QLearning(), CHAIN.on("host"), log=log)
 
 
+def test_an_empty_mask_is_blamed_on_the_log():
+    class Masked(Eight):
+        def action_masks(self):
+            return [True]
+
+    log = [(0, 0, 0.0, 1, False, False, None, [0]), (1, 0, 0.0, 2, True, False, None, [0])]
+    with pytest.raises(td.SpaceError, match="transition 0 of the log, next_mask allows no action"):
+        train(td.QLearning(), Masked, log=log)
+
+
 def test_a_logged_action_outside_its_space_is_refused():
     seen = [1.0, 0, 0]
     log = [(seen, [torque], 0.0, seen, False) for torque in (2.0000001, 200.0)]

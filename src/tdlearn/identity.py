@@ -114,7 +114,9 @@ def _parts(thing: Any, into_code: bool) -> Any:
     if hasattr(type(thing), "identity_parts"):
         return thing.identity_parts()
     if isinstance(thing, Mapping):
-        return list(thing.items())
+        # A dict that was built from a set of strings has another order in each process.
+        is_sorted = not into_code and all(isinstance(key, str) for key in thing)
+        return [(key, thing[key]) for key in (sorted(thing) if is_sorted else list(thing))]
     if isinstance(thing, set | frozenset):
         return sorted(_digest(_walk(member, into_code)) for member in thing)
     if isinstance(thing, deque):

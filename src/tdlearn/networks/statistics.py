@@ -23,7 +23,7 @@ class Moments(NamedTuple):
         zeros = jnp.zeros(columns, jnp.float32)
         return cls(jnp.zeros((), jnp.float32), zeros, zeros)
 
-    def including(self, values: Array, counted: Array, remembered: float = jnp.inf) -> "Moments":
+    def including(self, values: Array, counted: Array, remembered: Array = jnp.inf) -> "Moments":
         """Merge in the rows of `values` where `counted` is true (Chan et al., 1979).
 
         All earlier rows together count for no more than `remembered`.

@@ -45,6 +45,8 @@ def read_log(given: Any, source: Source, task: Task) -> Log:
     gives_masks = source.gives_masks()
     if not (gives_masks or task.mask_in_observation):
         _check_unmasked(log, source, task)
+    elif log.next_masks is not None:
+        _check_can_act(log, task)
     if log.next_masks is None and gives_masks:
         if not isinstance(source.first, ModelEnv):
             raise SpaceError(
@@ -134,6 +136,16 @@ def _check_actions(log: Log, action_space: Space[Any]) -> None:
                 f"outside {space}. Check its units. If the environment clipped it, clip it in the "
                 "log too."
             )
+
+
+def _check_can_act(log: Log, task: Task) -> None:
+    rows = [row for row in np.flatnonzero(~log.ended) if log.next_masks[row] is not None]
+    masks = [log.next_masks[row] for row in rows]
+    if rows and not (can_act := task.actions.can_act(read_each(task.actions, masks))).all():
+        raise SpaceError(
+            f"In transition {rows[can_act.argmin()]} of the log, next_mask allows no action, "
+            "though the episode goes on. Allow one, or mark the transition as terminated."
+        )
 
 
 def _check_unmasked(log: Log, source: Source, task: Task) -> None:

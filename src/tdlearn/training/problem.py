@@ -6,6 +6,7 @@ Code may be mended between launches, but data may not change.
 import functools
 import inspect
 import os
+import time
 import types
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,6 +24,7 @@ from tdlearn.policies.loading import POLICY_FILE
 from tdlearn.spaces.description import describe
 
 _SMALLEST_TABLE = 16  # In an object that has been stepped, anything smaller may be its state.
+_DAY = 86_400
 
 Digests = dict[str, str]
 
@@ -40,7 +42,7 @@ class Problem:
         fixed = objects | {name: contents_of(given) for name, given in inputs.items()}
         self._fixed = _digests({name: value for name, value in fixed.items() if value is not None})
         self._code = identity.code_fingerprint([_code_of(source) for source in sources.values()])
-        self._passed, self._held = self._look(fresh=False)
+        self._passed, self._held = self._look(fresh=False, at_launch=True)
 
     def saved(self) -> Saved:
         # Whatever has changed since the launch is state, and not data.
@@ -70,13 +72,14 @@ class Problem:
                 'resume="force" or `tdlearn resume --force`.'
             )
 
-    def _look(self, fresh: bool) -> tuple[Digests, Digests]:
+    def _look(self, fresh: bool, at_launch: bool = False) -> tuple[Digests, Digests]:
         passed: dict[str, Any] = {}
         held: dict[str, Any] = {}
         for role, source in self._sources.items():
             env = (fresh and source.fresh()) or source.first
             passed |= {f"{role}'s {name}": x for name, x in passed_data(source, env).items()}
-            held |= {f"{role}'s {name}": x for name, x in held_data(source, env).items()}
+            least = _SMALLEST_TABLE if at_launch and _has_been_reset(source) else 0
+            held |= {f"{role}'s {name}": x for name, x in held_data(source, env, least).items()}
         return _digests(passed), _digests(held)
 
 
@@ -108,8 +111,11 @@ def passed_data(source: Source, env: Any) -> dict[str, Any]:
     return data | {f"argument {k}": v for k, v in arguments.items() if k != "render_mode"}
 
 
-def held_data(source: Source, env: Any) -> dict[str, Any]:
-    """The real numbers and tables in an environment, in its classes, and in their globals."""
+def held_data(source: Source, env: Any, least_size: int = 0) -> dict[str, Any]:
+    """The real numbers and tables in an environment, in its classes, and in their globals.
+
+    Its own attributes count only if they have `least_size` entries.
+    """
     data = {f"global {k}": v for k, v in identity.global_data(_code_of(source)).items()}
     for layer in _layers(env):
         kinds = [kind for kind in type(layer).__mro__[::-1] if _is_users_class(kind)]
@@ -120,7 +126,7 @@ def held_data(source: Source, env: Any) -> dict[str, Any]:
                 name: value
                 for name, value in _attributes(layer).items()
                 if isinstance(value, types.FunctionType) or _is_data(value)
-                if source.copyable or _size(value) >= _SMALLEST_TABLE
+                if _size(value) >= least_size
             }
         data |= {f"{type(layer).__name__}.{name}": value for name, value in found.items()}
     return data
@@ -137,6 +143,13 @@ def _attributes(layer: Any) -> dict[str, Any]:
     ours = gym.Env, gym.Space, gym.vector.VectorEnv, JaxEnv
     named = getattr(layer, "__dict__", {}).items()
     return {k: v for k, v in named if not isinstance(v, ours) and k.lstrip("_") != "render_mode"}
+
+
+def _has_been_reset(source: Source) -> bool:
+    """Whether the user gave one object and has played it. Gymnasium seeds it on its first reset."""
+    return (
+        not source.copyable and getattr(_layers(source.first)[-1], "_np_random", None) is not None
+    )
 
 
 def _is_own(layer: Any) -> bool:
@@ -158,12 +171,19 @@ def _class_names(source: Source) -> list[str]:
     return [kind.__name__ for kind in type(_layers(source.first)[-1]).__mro__]
 
 
-def _is_data(value: Any) -> bool:
-    """Lone whole numbers and text are left out, since they may be a process id or a folder."""
+def _is_data(value: Any, depth: int = 0) -> bool:
+    """Whether a value is a real number or a table, and not something that each launch has anew.
+
+    So a process id, a list of folders and the time of the launch are not data.
+    """
     if isinstance(value, Mapping | list | tuple):
         items = list(value.values() if isinstance(value, Mapping) else value)
-        return bool(items) and all(isinstance(item, int) or _is_data(item) for item in items)
-    return isinstance(value, float) or hasattr(type(value), "__array__")
+        return bool(items) and all(_is_data(item, depth + 1) for item in items)
+    if isinstance(value, float):
+        return depth > 0 or not abs(value - time.time()) < _DAY
+    if isinstance(value, int | str):
+        return depth > (1 if isinstance(value, str) else 0)
+    return hasattr(type(value), "__array__")
 
 
 def _size(value: Any) -> int:
