@@ -85,18 +85,19 @@ def episodes_of(lengths, terminated):
         ([120] * 4, True, 10**6, 2400),
         ([120] * 4, False, 10**6, 240),
         ([100, 300], True, 10**6, 500),  # A step's episode has (100² + 300²) / 400 = 250 steps.
+        ([1000] * 4, False, 10**6, 600),
         ([5, 20], True, 10**6, 100),
         ([120] * 4, True, 50_000, 500),
     ],
 )
 def test_the_discount_worked_by_hand(lengths, terminated, steps, ahead):
-    horizon = Horizon(steps, 0.99)
+    horizon = Horizon(steps, 0.99, 600)
     horizon.add(episodes_of(lengths, terminated), horizon.next_revision)
     assert horizon.discount == pytest.approx(1 - 1 / ahead)
 
 
 def test_the_discount_does_not_fall_when_episodes_shorten():
-    horizon = Horizon(10**6, 0.99)
+    horizon = Horizon(10**6, 0.99, 600)
     for lengths in ([200], [1] * 1000):
         horizon.add(episodes_of(lengths, False), horizon.next_revision)
     assert horizon.discount == 1 - 1 / 400

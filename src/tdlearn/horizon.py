@@ -22,7 +22,9 @@ class Horizon:
     It is revised after ½, ¼, ⅛, ... of the planned steps, and never falls below the first discount.
     """
 
-    def __init__(self, planned_steps: int, first_discount: float) -> None:
+    def __init__(self, planned_steps: int, first_discount: float, longest_open: int) -> None:
+        """`longest_open` limits h where episodes have no fixed end, and so values no bound."""
+        self._longest_open = longest_open
         self.discount = self._first_discount = first_discount
         self._longest = planned_steps / _STEPS_FOR_A_STEP_AHEAD
         halved = (planned_steps >> times for times in range(1, planned_steps.bit_length()))
@@ -47,8 +49,11 @@ class Horizon:
         # Weighted by length, so that many short episodes do not hide the long ones. It never
         # shrinks, or an agent that learned to give up early would lose sight of what it gave up.
         self._length = max(self._length, squares / max(lengths, 1))
-        ahead = _FIXED_EPISODES_AHEAD if self._have_fixed_length() else _EPISODES_AHEAD
-        horizon = max(1.0, min(ahead * self._length, self._longest))
+        if self._have_fixed_length():
+            wanted = _FIXED_EPISODES_AHEAD * self._length
+        else:
+            wanted = min(_EPISODES_AHEAD * self._length, self._longest_open)
+        horizon = max(1.0, min(wanted, self._longest))
         self.discount = max(self._first_discount, round(float(1 - 1 / horizon), 7))
         return self.discount != before
 

@@ -1,6 +1,6 @@
 """The policy gradient from whole-episode returns (Williams, 1992)."""
 
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -45,15 +45,11 @@ class REINFORCE(PolicyGradient):
 
     default_steps: ClassVar[int] = 500_000
     default_rollout_steps: ClassVar[int] = 1024
+    longest_open_horizon: ClassVar[int] = 100  # Whole returns are too noisy to look further.
 
-    learning_rate: Real = Linear(2e-3, 0.0)
+    learning_rate: Real = Linear(5e-3, 0.0)
     baseline: bool = setting(True, flag, "subtract a learned state value from each return")
-    discount_steps: bool = setting(True, flag, "weigh step t by γᵗ; off if γ was left out")
-
-    def resolved(self, steps: int, discount: float | None = None) -> Self:
-        # Where nobody asked for a discount, late steps count as much as early ones.
-        is_asked_for = discount is not None or not self.derives_discount
-        return super().resolved(steps, discount).with_defaults({"discount_steps": is_asked_for})
+    discount_steps: bool = setting(True, flag, "weigh step t by γᵗ, as the true gradient does")
 
     def start(self, task: Task, key: Array) -> GradientState:
         state, count = super().start(task, key), task.num_envs

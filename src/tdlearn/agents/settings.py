@@ -33,6 +33,8 @@ class Settings:
 
     default_discount: ClassVar[float] = 0.99
     """The discount until a run's episodes call for a higher one."""
+    longest_open_horizon: ClassVar[int] = 250
+    """The most steps that a derived discount looks ahead where episodes have no fixed end."""
     is_tabular: ClassVar[bool] = False
     _given: ClassVar[frozenset[str]] = frozenset()
 

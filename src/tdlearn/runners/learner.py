@@ -162,7 +162,9 @@ class Learner:
 
     def _plan(self, agent: Any, steps: int) -> None:
         self._given, self._planned, self.agent = agent, steps, agent.resolved(steps)
-        self.horizon = Horizon(steps, self.agent.discount) if agent.derives_discount else None
+        self.horizon: Horizon | None = None
+        if agent.derives_discount:
+            self.horizon = Horizon(steps, self.agent.discount, agent.longest_open_horizon)
 
     def _note_episodes(self, episodes: Episodes) -> None:
         if self.horizon and self.horizon.add(episodes, self.steps):

@@ -77,7 +77,9 @@ def launched(agent: Any, env: Any, keywords: dict[str, Any]) -> Iterator[Supervi
         agent = _fitted(agent, head_start, first_steps)
         derives_discount = agent.derives_discount and source.discount is None
         agent = agent.resolved(first_steps, source.discount)
-        horizon = Horizon(first_steps, agent.discount) if derives_discount else None
+        horizon = None
+        if derives_discount:
+            horizon = Horizon(first_steps, agent.discount, agent.longest_open_horizon)
 
         listed = agent.with_values({"discount": None}) if horizon else agent
         recorded = config.to_toml(listed, env, inputs, options, earlier) if folder else ""
